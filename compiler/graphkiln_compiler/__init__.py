@@ -1,0 +1,1 @@
+"""Graph bytes in, artifacts out. Importing this package loads no LLVM."""

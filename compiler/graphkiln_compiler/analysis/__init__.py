@@ -1,0 +1,1 @@
+"""Questions that the passes ask about the IR."""

@@ -1,0 +1,44 @@
+"""The machines that we compile for. LLVM ends the process on a CPU name that it doesn't know, so the list is fixed."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from graphkiln_compiler.errors import unsupported
+
+_X86 = "x86_64-unknown-linux-gnu"
+_V1 = frozenset(["cmov", "cx8", "fxsr", "mmx", "sse", "sse2"])
+_V2 = _V1 | {"cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"}
+_V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"}
+_V4 = _V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
+_LEVELS = {"x86-64": _V1, "x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
+NAMES = ("host", *_LEVELS)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    triple: str
+    cpu: str
+    features: frozenset[str]  # all that the code may use
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether a masked load or store costs about as much as a plain one."""
+        return self.features >= _V4
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has_masks else 32 if "avx2" in self.features else 16
+
+
+@cache
+def resolve(name: str) -> Target:
+    """Loads LLVM for `host`."""
+    if name in _LEVELS:
+        return Target(name, _X86, name, _LEVELS[name])
+    if name != "host":
+        raise unsupported(f"unknown target {name!r}; the targets are {', '.join(NAMES)}")
+    from llvmlite import binding
+
+    features = frozenset(feature for feature, present in binding.get_host_cpu_features().items() if present)
+    return Target(name, binding.get_process_triple(), binding.get_host_cpu_name(), features)

@@ -1,0 +1,1 @@
+"""One front end per format: parse, validate and translate to the IR."""

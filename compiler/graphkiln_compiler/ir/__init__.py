@@ -1,0 +1,1 @@
+"""The one IR that every format becomes: typed loops over flat buffers."""

@@ -1,0 +1,165 @@
+"""Statements, and the kernel that holds them.
+
+A `Var` or `Buffer` is bound by exactly one statement, and is visible from there to the end of that block. State that
+changes lives in buffers; a mutable scalar is a buffer of one element (a cell). An access outside its buffer is a fault:
+front ends emit no bounds checks, the guard pass does. After a fault all outputs are unspecified, and a fault in a value
+that nothing uses may go unreported.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import TypeAlias
+
+from graphkiln_compiler.ir.expressions import Expr
+from graphkiln_compiler.ir.index import Index
+from graphkiln_compiler.ir.types import Buffer, Var
+
+COMBINERS = ("add", "mul", "min", "max", "fmin", "fmax", "and", "or", "xor")
+
+
+class Fault(IntEnum):
+    """What a kernel returns when it fails. The numbers are part of the C ABI."""
+
+    OUT_OF_BOUNDS = 1
+    DIVISION_BY_ZERO = 2
+    MEMORY_LIMIT = 3
+    INVALID_ARGUMENTS = 4
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Let:
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Store:
+    """`buffer[index] = value`, or with one of `COMBINERS`, `buffer[index] = combine(buffer[index], value)`.
+
+    That is the one form of a reduction. Only float `add` and `mul` under strict math must keep their order.
+    """
+
+    buffer: Buffer
+    index: Index
+    value: Expr
+    combine: str | None = None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Alloc:
+    """Binds `buffer` to `extent` zeros (none, if that is negative). A pass clears `zeroed` where nobody can tell."""
+
+    buffer: Buffer
+    extent: Index
+    zeroed: bool = True
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Resize:
+    """Gives an allocated buffer `extent` fresh zeros in place of its memory. A `Free` at run time resizes to 0."""
+
+    buffer: Buffer
+    extent: Index
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Alias:
+    """Binds `buffer` to `choices[selector]`, or to no elements if there is no such choice.
+
+    This is a pointer that only the run can resolve. No choice may be resized between here and a use of `buffer`.
+    """
+
+    buffer: Buffer
+    selector: Index
+    choices: tuple[Buffer, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """How a loop runs. Only the scheduler sets it."""
+
+    lanes: int = 1  # iterations that run as one vector
+    work: Index | None = None  # if set, the loop runs on threads, and this is the rough cost of one iteration
+    note: str = ""  # why it is not parallel, for people
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class For:
+    """Runs `body` with `var` = 0, 1, ... `count` - 1. The count is evaluated once, and faults if it overflows."""
+
+    var: Var
+    count: Index
+    body: Block
+    label: str = ""  # the operation that it came from, for drawings; never a user's text
+    schedule: Schedule = Schedule()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class While:
+    """Repeats until a `Jump` leaves it."""
+
+    body: Block
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class If:
+    condition: Expr
+    then: Block
+    orelse: Block = ()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Jump:
+    kind: str  # "break" and "continue" act on the innermost loop; "return" leaves the kernel
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Check:
+    """Faults unless `0 <= index < extent`. `array` is the parameter that the fault names, if any."""
+
+    index: Index
+    extent: Index
+    array: str | None = None
+    fault: Fault = Fault.OUT_OF_BOUNDS
+
+
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    buffer: Buffer
+    offset: Index
+    row_stride: Index
+    column_stride: Index
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class MatMul:
+    """`c = alpha * a @ b + beta * c` in float32 or float64, where `c` is m x n and `a` is m x k.
+
+    With `beta` 0, `c` is not read. All of `a` and `b` is read before `c` is written.
+    """
+
+    c: Matrix
+    a: Matrix
+    b: Matrix
+    m: Index
+    n: Index
+    k: Index
+    alpha: Expr
+    beta: Expr
+
+
+Statement: TypeAlias = Let | Store | Alloc | Resize | Alias | For | While | If | Jump | Check | MatMul
+Block: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    name: str
+    params: tuple[Var | Buffer, ...]  # buffers among them never overlap
+    body: Block
+    # Parameters of known size. Passing fewer elements is an out-of-bounds fault, and any further ones are out of bounds.
+    extents: Mapping[Buffer, Index] = field(default_factory=dict)
+    positive: tuple[Var, ...] = ()  # sizes that must be at least 1, on pain of an invalid-arguments fault

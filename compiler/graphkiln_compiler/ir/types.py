@@ -1,0 +1,86 @@
+"""Scalar types, and the variables and buffers that have them."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    name: str  # NumPy's
+    kind: Literal["bool", "int", "uint", "float"]
+    size: int  # bytes in memory
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.size
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint")
+
+    @property
+    def is_half(self) -> bool:
+        """16-bit floats are stored, selected and cast; arithmetic on them is done in float32."""
+        return self.kind == "float" and self.size == 2
+
+    @property
+    def lowest(self) -> int:
+        return -(1 << self.bits - 1) if self.kind == "int" else 0
+
+    @property
+    def highest(self) -> int:
+        return 1 if self.kind == "bool" else self.lowest + (1 << self.bits) - 1
+
+    def wrap(self, value: int) -> int:
+        return (value - self.lowest) % (1 << self.bits) + self.lowest
+
+
+BOOL = DType("bool", "bool", 1)
+I8, I16, I32, I64 = (DType(f"int{8 * size}", "int", size) for size in (1, 2, 4, 8))
+U8, U16, U32, U64 = (DType(f"uint{8 * size}", "uint", size) for size in (1, 2, 4, 8))
+F16, F32, F64 = (DType(f"float{8 * size}", "float", size) for size in (2, 4, 8))
+BF16 = DType("bfloat16", "float", 2)
+DTYPES = {t.name: t for t in (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64)}
+
+_serials = itertools.count(1)
+
+
+class Var:
+    """A value that is assigned once. Only kernel parameters have names, so no other name can reach an artifact."""
+
+    __slots__ = ("dtype", "name", "order")
+
+    def __init__(self, dtype: DType = I64, name: str | None = None) -> None:
+        self.dtype = dtype
+        self.name = name
+        self.order = next(_serials)
+
+    def __repr__(self) -> str:
+        return self.name or f"v{self.order}"
+
+
+class Buffer:
+    """Flat memory of one element type. Only kernel parameters have names.
+
+    `length` is, for a parameter, the number of elements that the caller passed.
+    """
+
+    __slots__ = ("dtype", "length", "name")
+
+    def __init__(self, dtype: DType, name: str | None = None) -> None:
+        self.dtype = dtype
+        self.name = name
+        self.length = Var(I64, None if name is None else f"len({name})")
+
+    def __repr__(self) -> str:
+        return self.name or f"t{self.length.order}"

@@ -1,0 +1,19 @@
+"""What a caller may choose about a compile."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Options:
+    format: str | None = None  # None: told from the top-level keys
+    target: str = "host"
+    math: Literal["fast", "strict"] = "fast"
+    dims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # declared shapes, in the graph's symbols
+
+
+@dataclass(frozen=True)
+class Limits:
+    nodes: int = 100_000
+    nesting: int = 64  # of loops and branches; every recursive walk over the IR relies on it

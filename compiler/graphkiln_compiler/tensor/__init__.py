@@ -1,0 +1,1 @@
+"""Tensor operations, each defined once as a loop nest."""
