@@ -160,6 +160,6 @@ class Kernel:
     name: str
     params: tuple[Var | Buffer, ...]  # buffers among them never overlap
     body: Block
-    # Parameters of known size. Passing fewer elements is an out-of-bounds fault, and any further ones are out of bounds.
+    # Parameters of known size. Passing fewer elements is an out-of-bounds fault; any further ones are out of bounds.
     extents: Mapping[Buffer, Index] = field(default_factory=dict)
     positive: tuple[Var, ...] = ()  # sizes that must be at least 1, on pain of an invalid-arguments fault
