@@ -1,0 +1,92 @@
+"""Writes one operation of the IR as straight-line LLVM, on any number of lanes.
+
+Every operation is total, because masked-off lanes hold garbage: none traps and none makes poison.
+A lane's result does not depend on the number of lanes or on its neighbours. `docs/numerics.md` has the accuracy.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from graphkiln_compiler.codegen.operations import casts, floats, integers, libm
+from graphkiln_compiler.codegen.operations.libm import SYMBOLS as LIBM_SYMBOLS
+from graphkiln_compiler.codegen.operations.values import Value, call_helper, select
+from graphkiln_compiler.codegen.text import Function
+from graphkiln_compiler.ir.expressions import MATH
+from graphkiln_compiler.ir.types import BOOL, F64, DType
+
+__all__ = ["LIBM_SYMBOLS", "cost", "emit", "emit_outlined"]
+
+_ANY_TYPE: dict[str, Callable[..., Value]] = {
+    "add": Value.__add__,
+    "sub": Value.__sub__,
+    "mul": Value.__mul__,
+    "neg": Value.__neg__,
+    "eq": Value.eq,
+    "ne": Value.ne,
+    "lt": Value.__lt__,
+    "le": Value.__le__,
+    "select": select,
+}
+_INTEGER = _ANY_TYPE | integers.WRITERS
+_INLINE_FLOAT = _ANY_TYPE | floats.WRITERS
+_LIBM: dict[str, Callable[..., Value]] = {
+    "rem": partial(libm.call, "fmod"),
+    **{name: partial(libm.call, name) for name in MATH if name not in _INLINE_FLOAT},
+}
+_FLOAT = _INLINE_FLOAT | _LIBM
+
+# Instructions for (float32, float64), between the counts with AVX-512 and with AVX2.
+_FLOAT_COSTS = {
+    **dict.fromkeys(("min", "max", "fmin", "fmax"), (2, 2)),
+    **dict.fromkeys(("div", "sqrt", "round", "fdim"), (4, 4)),
+    **dict.fromkeys(("exp", "exp2", "exp10"), (12, 17)),
+    **dict.fromkeys(("log", "log2", "log10", "log1p", "expm1"), (22, 28)),
+    **dict.fromkeys(("sin", "cos", "tan", "sinh", "cosh"), (28, 34)),
+    "tanh": (18, 22),
+    "erf": (24, 40),
+    "pow": (70, 90),
+    **dict.fromkeys(_LIBM, (200, 200)),
+}
+
+
+def emit(
+    fn: Function, name: str, dtype: DType, operand_dtype: DType, lanes: int, args: Sequence[str], fast: bool
+) -> str:
+    """Writes the operation into the current block and returns its result. `operand_dtype` is the last operand's."""
+    return _write(name, dtype, fast, *_operands(fn, name, operand_dtype, lanes, args)).text
+
+
+def emit_outlined(
+    fn: Function, name: str, dtype: DType, operand_dtype: DType, lanes: int, args: Sequence[str], fast: bool
+) -> str:
+    """`emit` as a call to a function that the module shares, which compiles sooner and gives the same bits."""
+    operands = _operands(fn, name, operand_dtype, lanes, args)
+    # A literal may select a shorter formula, which the shared function would not see.
+    if name in _LIBM or any(operand.constant is not None for operand in operands):
+        return _write(name, dtype, fast, *operands).text
+    return call_helper(name, dtype, operands, partial(_write, name, dtype, fast)).text
+
+
+def cost(name: str, dtype: DType) -> int:
+    """Roughly how many instructions the operation takes on one register of `dtype`."""
+    if name == "cast":
+        return 5 if dtype.is_half else 2
+    if dtype.is_float:
+        return _FLOAT_COSTS.get(name, (1, 1))[dtype is F64]
+    return 12 if name in ("div", "rem", "popcount", "clz", "ctz", "bitreverse") else 1
+
+
+def _operands(fn: Function, name: str, dtype: DType, lanes: int, args: Sequence[str]) -> list[Value]:
+    return [Value(fn, BOOL if name == "select" and i == 0 else dtype, lanes, arg) for i, arg in enumerate(args)]
+
+
+def _write(name: str, dtype: DType, fast: bool, *args: Value) -> Value:
+    if name == "cast":
+        return casts.cast(args[0], dtype)
+    if name == "bitcast":
+        return args[0].view(dtype)
+    if not args[-1].dtype.is_float:
+        return _INTEGER[name](*args)
+    if fast and name in ("add", "sub", "mul"):
+        return args[0].binary(f"f{name} contract", args[1])
+    return _FLOAT[name](*args)

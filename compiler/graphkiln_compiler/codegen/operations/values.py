@@ -1,0 +1,206 @@
+"""LLVM values with Python's operators, so that a formula reads as one. Each operator writes one instruction."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from graphkiln_compiler.codegen.target import Target
+from graphkiln_compiler.codegen.text import Function, literal, suffix, value_type
+from graphkiln_compiler.ir.types import BOOL, F32, F64, I16, I32, I64, U16, U32, U64, DType
+
+Operand: TypeAlias = "Value | int | float"
+
+FRACTION_BITS = {F32: 23, F64: 52}
+EXPONENT_BIAS = {F32: 127, F64: 1023}
+_SIGNED = {2: I16, 4: I32, 8: I64}
+_UNSIGNED = {2: U16, 4: U32, 8: U64}
+_LITERAL = re.compile(r"(?:splat \(\w+ )?(?:0x([0-9a-fA-F]{16})|(-?\d+))\)?")
+
+
+@dataclass(slots=True, eq=False)
+class Value:
+    fn: Function
+    dtype: DType
+    lanes: int
+    text: str
+
+    @property
+    def target(self) -> Target:
+        return self.fn.module.target
+
+    @property
+    def type(self) -> str:
+        return value_type(self.dtype, self.lanes)
+
+    @property
+    def typed(self) -> str:
+        return f"{self.type} {self.text}"
+
+    @property
+    def constant(self) -> int | float | None:
+        """The number in every lane, if this is a `text.literal`."""
+        match = _LITERAL.fullmatch(self.text)
+        if match is None:
+            return None
+        return float(struct.unpack(">d", bytes.fromhex(match[1]))[0]) if match[1] else self.dtype.wrap(int(match[2]))
+
+    def like(self, other: Operand) -> Value:
+        """A number as a literal of this value's type."""
+        if isinstance(other, Value):
+            return other
+        return Value(self.fn, self.dtype, self.lanes, literal(self.dtype, other, self.lanes))
+
+    def then(self, instruction: str, dtype: DType | None = None) -> Value:
+        return Value(self.fn, dtype or self.dtype, self.lanes, self.fn.emit(instruction))
+
+    def binary(self, opcode: str, other: Operand, dtype: DType | None = None) -> Value:
+        return self.then(f"{opcode} {self.typed}, {self.like(other).text}", dtype)
+
+    def convert(self, opcode: str, dtype: DType) -> Value:
+        """One of LLVM's conversions, or nothing where LLVM has one type for both."""
+        to = value_type(dtype, self.lanes)
+        if to == self.type:
+            return Value(self.fn, dtype, self.lanes, self.text)
+        return self.then(f"{opcode} {self.typed} to {to}", dtype)
+
+    def view(self, dtype: DType) -> Value:
+        return self.convert("bitcast", dtype)
+
+    def bits(self) -> Value:
+        return self.view(_UNSIGNED[self.dtype.size])
+
+    def signed_bits(self) -> Value:
+        return self.view(_SIGNED[self.dtype.size])
+
+    def intrinsic(self, name: str, *others: Operand) -> Value:
+        args = [(value.type, value.text) for value in (self, *map(self.like, others))]
+        text = self.fn.call(self.type, f"llvm.{name}.{suffix(self.dtype, self.lanes)}", args)
+        return Value(self.fn, self.dtype, self.lanes, text)
+
+    def _arithmetic(self, opcode: str, other: Operand) -> Value:
+        return self.binary("f" + opcode if self.dtype.is_float else opcode, other)
+
+    def __add__(self, other: Operand) -> Value:
+        return self._arithmetic("add", other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self._arithmetic("sub", other)
+
+    def __rsub__(self, other: float) -> Value:
+        return self.like(other) - self
+
+    def __mul__(self, other: Operand) -> Value:
+        return self._arithmetic("mul", other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self.binary("fdiv", other)
+
+    def __rtruediv__(self, other: float) -> Value:
+        return self.like(other) / self
+
+    def __neg__(self) -> Value:
+        return self.then(f"fneg {self.typed}") if self.dtype.is_float else 0 - self
+
+    def __abs__(self) -> Value:
+        return self.intrinsic("fabs")
+
+    def __and__(self, other: Operand) -> Value:
+        return self.binary("and", other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self.binary("or", other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return self.binary("xor", other)
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __lshift__(self, other: Operand) -> Value:
+        return self.binary("shl", other)
+
+    def __rshift__(self, other: Operand) -> Value:
+        return self.binary("ashr" if self.dtype.kind == "int" else "lshr", other)
+
+    def _order(self, relation: str, other: Operand) -> Value:
+        prefix = "fcmp o" if self.dtype.is_float else "icmp s" if self.dtype.kind == "int" else "icmp u"
+        return self.binary(prefix + relation, other, BOOL)
+
+    def __lt__(self, other: Operand) -> Value:
+        return self._order("lt", other)
+
+    def __le__(self, other: Operand) -> Value:
+        return self._order("le", other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return self._order("gt", other)
+
+    def __ge__(self, other: Operand) -> Value:
+        return self._order("ge", other)
+
+    def eq(self, other: Operand) -> Value:
+        return self.binary("fcmp oeq" if self.dtype.is_float else "icmp eq", other, BOOL)
+
+    def ne(self, other: Operand) -> Value:
+        return self.binary("fcmp une" if self.dtype.is_float else "icmp ne", other, BOOL)
+
+    def is_nan(self) -> Value:
+        return self.binary("fcmp uno", 0, BOOL)
+
+    def is_number(self) -> Value:
+        return self.binary("fcmp ord", 0, BOOL)
+
+    def unless(self, condition: Value, other: Operand) -> Value:
+        """This value, but `other` where the condition holds."""
+        return select(condition, self.like(other), self)
+
+    def at_least(self, bound: Operand) -> Value:
+        """One `maxps` on x86. Gives this value if either is NaN."""
+        return self.unless(self.like(bound) > self, bound)
+
+    def at_most(self, bound: Operand) -> Value:
+        return self.unless(self.like(bound) < self, bound)
+
+    def with_sign_of(self, other: Value) -> Value:
+        return self.intrinsic("copysign", other)
+
+    def mul_add(self, factor: Operand, addend: Operand) -> Value:
+        """Fused exactly where the target can, never by LLVM's choice, which could differ between vector widths."""
+        return self.intrinsic("fma", factor, addend) if has_fma(self.target) else self * factor + addend
+
+    def polynomial(self, coefficients: Sequence[Operand]) -> Value:
+        """By Horner's rule. The constant term comes first."""
+        total = self.like(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            total = self.mul_add(total, coefficient)
+        return total
+
+
+def select(condition: Value, if_true: Value, if_false: Value) -> Value:
+    return if_true.then(f"select {condition.typed}, {if_true.typed}, {if_false.typed}")
+
+
+def is_x86(target: Target) -> bool:
+    return target.triple.startswith("x86")
+
+
+def has_fma(target: Target) -> bool:
+    return "fma" in target.features or not is_x86(target)
+
+
+def call_helper(name: str, dtype: DType, args: Sequence[Value], body: Callable[..., Value]) -> Value:
+    """Calls the module's one copy of `body` for these types, which may have blocks of its own."""
+    first = args[0]
+    result = value_type(dtype, first.lanes)
+    symbol = f"gk.{name}.{args[-1].dtype}.{dtype}.x{first.lanes}"
+    if symbol not in first.fn.module.parts:
+        parameters = ", ".join(f"{arg.type} %a{i}" for i, arg in enumerate(args))
+        helper = Function(first.fn.module, symbol, f"internal {result} @{symbol}({parameters}) noinline nounwind")
+        value = body(*(Value(helper, arg.dtype, arg.lanes, f"%a{i}") for i, arg in enumerate(args)))
+        helper.do(f"ret {value.typed}")
+        helper.finish()
+    return Value(first.fn, dtype, first.lanes, first.fn.call(result, symbol, [(arg.type, arg.text) for arg in args]))
