@@ -1,0 +1,78 @@
+"""Integer formulas and array accesses, as `Signature.evidence` stores them.
+
+A formula is a number, a name, or `[operation, operand, ...]`. A site is one access in its loops:
+`{"loops": [[name, count, ends], ...], "when": [condition, ...], "index": formula}`, outermost loop first. `ends` says
+at which of its ends a loop may give the highest index: "first", "last" or "both".
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from graphkiln_compiler.ir.index import evaluate_call
+
+Formula: TypeAlias = int | str | list[Any]
+Site: TypeAlias = dict[str, Any]
+
+OPERATIONS: dict[str, Callable[..., int]] = {
+    "add": lambda *terms: sum(terms),
+    "mul": lambda *factors: math.prod(factors),
+    "sub": operator.sub,
+    "neg": operator.neg,
+    "abs": abs,
+    "div": lambda a, b: evaluate_call("div", a, b),
+    "rem": lambda a, b: evaluate_call("mod", a, b),
+    "min": min,
+    "max": max,
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "lt": operator.lt,
+    "le": operator.le,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "select": lambda condition, a, b: a if condition else b,
+}
+
+
+def evaluate(formula: Formula, values: Mapping[str, int]) -> int:
+    """Raises ZeroDivisionError."""
+    if isinstance(formula, int):
+        return formula
+    if isinstance(formula, str):
+        return values[formula]
+    return int(OPERATIONS[formula[0]](*[evaluate(operand, values) for operand in formula[1:]]))
+
+
+def show(formula: Formula | None) -> str:
+    if not isinstance(formula, list):
+        return "?" if formula is None else str(formula)
+    name, operands = formula[0], [show(operand) for operand in formula[1:]]
+    if name == "add":
+        return " + ".join(operands)
+    return "*".join(operands) if name == "mul" else f"{name}({', '.join(operands)})"
+
+
+def show_shape(shape: Sequence[Formula | None]) -> str:
+    return f"({', '.join(map(show, shape))})"
+
+
+def reach(sites: Sequence[Site], values: Mapping[str, int]) -> int:
+    """One past the highest index that the sites touch at the ends of their loops.
+
+    Only iterations that really run are looked at, so this is never too high.
+    """
+    return max((1 + at for site in sites for at in _indices(site, 0, dict(values))), default=0)
+
+
+def _indices(site: Site, depth: int, values: dict[str, int]) -> Iterator[int]:
+    if depth == len(site["loops"]):
+        if all(evaluate(condition, values) for condition in site["when"]):
+            yield evaluate(site["index"], values)
+        return
+    name, count, ends = site["loops"][depth]
+    last = evaluate(count, values) - 1
+    if last >= 0:
+        for values[name] in {"first": [0], "last": [last], "both": [0, last]}[ends]:
+            yield from _indices(site, depth + 1, values)

@@ -1,0 +1,50 @@
+"""docc's numbering of sizes, and what a graph may have to say against it."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from graphkiln_compiler.sizes.bindings import Bindings, Shape
+from graphkiln_compiler.sizes.formulas import reach, show_shape
+
+
+def numbering(shapes: Mapping[str, Shape], symbols: Collection[str], scalars: Collection[int]) -> dict[str, int] | None:
+    """What docc would call the sizes had it traced these shapes; None if that does not give just `symbols`.
+
+    Size 1 takes a number but makes no symbol. In docc 0.0.8, neither does a size that is among `scalars`.
+    """
+    distinct = dict.fromkeys(size for shape in shapes.values() for size in shape)
+    found = {f"_s{number}": size for number, size in enumerate(distinct) if size != 1}
+    found = {name: size for name, size in found.items() if name in symbols or size not in scalars}
+    return found if found.keys() == set(symbols) else None
+
+
+def objection(
+    evidence: Mapping[str, Any], shapes: Mapping[str, Shape], known: Bindings, trusted: Collection[str], forced: bool
+) -> tuple[str, list[str]] | None:
+    """Why the sizes do not suit an array whose shape the graph leaves open, and which of them are in doubt.
+
+    `forced` says that the open arrays have just as many axes as there are symbols left for them. Then none of those
+    axes can have been traced with another array's symbol, and a walk over part of an array means what it says.
+    """
+    axes_so_far = 0
+    for array, shape in shapes.items():
+        axes_so_far += len(shape)
+        start = f"array '{array}' has shape {show_shape(shape)}, but the graph"
+        for layout in evidence["layouts"].get(array, ()):
+            doubted = [size for size in layout if isinstance(size, str) and size not in trusted]
+            if doubted and not known.fits(layout, shape):
+                return f"{start} reads it as {show_shape(layout)}", doubted
+        if (walk := evidence["walks"].get(array)) is None:
+            continue
+        covered = reach(walk["sites"], known.values) == math.prod(shape)
+        rows = {math.prod(shape[axis:]) for axis in range(1, len(shape) + 1)}
+        for stride in walk["strides"] if len(shape) > 1 or not covered else ():
+            doubted = [name for name in stride if name not in trusted]
+            if doubted and math.prod(known.values[name] for name in stride) not in rows:
+                return f"{start} steps through it in rows of {'*'.join(stride)}", doubted
+        for name in () if covered or forced else walk["sizes"]:
+            # docc hands out numbers in order, so an array's axes cannot hold a number beyond their position.
+            if name not in trusted and known.values[name] not in shape and int(name[2:]) < axes_so_far:
+                return f"{start} walks it by {name}", [name]
+    return None

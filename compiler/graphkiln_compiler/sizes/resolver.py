@@ -1,0 +1,172 @@
+"""From one request's uploads to its sizes.
+
+The order of trust: what was sent or declared, then views of whole arguments, then docc's numbering. For an SDFG,
+`frontends/sdfg/evidence.py` describes the evidence. Other formats have none, and their arguments' shapes bind.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from graphkiln_compiler.errors import ArgumentError
+from graphkiln_compiler.signature import Signature
+from graphkiln_compiler.sizes.bindings import Bindings, Shape
+from graphkiln_compiler.sizes.formulas import evaluate
+from graphkiln_compiler.sizes.guessing import numbering, objection
+from graphkiln_compiler.sizes.results import result_shape
+
+_REMEMBERED = 32
+
+
+@dataclass(frozen=True)
+class Sizes:
+    values: dict[str, int]  # of every size argument, in the signature's order
+    guessed: frozenset[str]
+    shapes: dict[str, Shape]  # of every array that was not uploaded
+
+
+class Resolver:
+    """Keep one per kernel: it remembers its latest answers, which callers must not change."""
+
+    def __init__(self, signature: Signature) -> None:
+        arguments = signature.arguments
+        self._arrays = {a.name: a for a in arguments if a.kind == "array"}
+        self._symbols = [a.name for a in arguments if a.role == "size"]
+        self._scalars = [a.name for a in arguments if a.kind == "scalar" and a.role != "size"]
+        self._integers = [a.name for a in arguments if a.kind == "scalar" and "float" not in a.dtype]
+        self._evidence = signature.evidence if signature.format == "sdfg" else None
+        self._smallest = 1 if signature.format == "trace" else 0
+        self._answers: dict[object, Sizes] = {}
+
+    def resolve(
+        self,
+        shapes: Mapping[str, Shape],
+        scalars: Mapping[str, int | float | bool],
+        requested: Mapping[str, Shape],
+        exact: bool,
+    ) -> Sizes:
+        """`shapes` are the uploads', `requested` those of `shape.NAME`. With `exact`, nothing is guessed."""
+        self._check_names(shapes, scalars, requested)
+        sent = {name: int(scalars[name]) for name in self._integers if name in scalars}
+        key = (tuple(shapes.items()), tuple(sent.items()), tuple(requested.items()), exact)
+        if (answer := self._answers.get(key)) is None:
+            try:
+                answer = self._work_out(shapes, sent, requested, exact)
+            except ZeroDivisionError:
+                raise ArgumentError("with these arguments, the size of an array divides by zero") from None
+            if len(self._answers) >= _REMEMBERED:
+                self._answers.clear()
+            self._answers[key] = answer
+        return answer
+
+    def _check_names(
+        self, shapes: Mapping[str, Shape], scalars: Mapping[str, object], requested: Mapping[str, Shape]
+    ) -> None:
+        for name, shape in requested.items():
+            if name not in self._arrays:
+                raise ArgumentError(f"shape.{name} names no array; the arrays are {', '.join(self._arrays)}")
+            if shapes.get(name, shape) != shape:
+                raise ArgumentError(f"shape.{name} differs from the shape of the uploaded '{name}'")
+            if any(size < 0 for size in shape):
+                raise ArgumentError(f"shape.{name} has a negative size")
+        missing = [n for n, a in self._arrays.items() if a.role != "out" and n not in shapes and n not in requested]
+        missing += [name for name in self._scalars if name not in scalars]
+        if missing:
+            raise ArgumentError(f"missing argument{'s' * (len(missing) > 1)}: {', '.join(missing)}")
+
+    def _work_out(
+        self, uploads: Mapping[str, Shape], sent: dict[str, int], requested: Mapping[str, Shape], exact: bool
+    ) -> Sizes:
+        either = {**requested, **uploads}
+        given = {name: either[name] for name in self._arrays if name in either}
+        known = Bindings(sent)
+        self._check_range(known)
+        if self._evidence is None:
+            guessed: list[str] = []
+            shapes = self._from_signature(given, known)
+        else:
+            guessed = self._from_evidence(self._evidence, given, known, exact)
+            shapes = given | self._results(self._evidence, given, known)
+        return Sizes(
+            {name: known.values[name] for name in self._symbols},
+            frozenset(guessed),
+            {name: shape for name, shape in shapes.items() if name not in uploads},
+        )
+
+    def _check_range(self, known: Bindings) -> None:
+        for name in self._symbols:
+            if known.values.get(name, 1) < self._smallest:
+                raise ArgumentError(f"size {name} is {known.values[name]}, but must be at least {self._smallest}")
+
+    def _unknown(self, known: Bindings) -> list[str]:
+        return [name for name in self._symbols if name not in known.values]
+
+    def _from_signature(self, given: dict[str, Shape], known: Bindings) -> dict[str, Shape]:
+        for name, shape in given.items():
+            if (pattern := self._arrays[name].shape) is not None:
+                known.bind(name, pattern, shape, exact_rank=True)
+        if unknown := self._unknown(known):
+            raise _ask("no upload has these sizes", unknown)
+        self._check_range(known)
+        shapes = dict(given)
+        for name, argument in self._arrays.items():
+            if name not in given:
+                if argument.shape is None:
+                    raise ArgumentError(f"the graph does not tell the shape of '{name}': send shape.{name}")
+                shapes[name] = tuple(evaluate(size, known.values) for size in argument.shape)
+        return shapes
+
+    def _from_evidence(
+        self, evidence: Mapping[str, Any], given: dict[str, Shape], known: Bindings, exact: bool
+    ) -> list[str]:
+        """Gives every symbol a value, and returns those that were guessed."""
+        inputs = {name: shape for name, shape in given.items() if self._arrays[name].role != "out"}
+        declared = {name: pattern for name, pattern in evidence["declared"].items() if name in given}
+        for name, pattern in declared.items():
+            known.bind(name, pattern, given[name], exact_rank=True)
+        trusted = set(known.values)
+        for name, pattern in evidence["views"].items():
+            advice = f". If the graph views only a part of it, declare its shape with dims.{name}"
+            known.bind(name, pattern, given[name], exact_rank=False, advice=advice)
+
+        guessed = self._unknown(known)
+        if guessed and exact:
+            raise _ask("sizes=exact forbids guessing, and no view of a whole argument shows these sizes", guessed)
+        if guessed:
+            known.values |= self._guess(evidence, inputs, known, guessed)
+
+        for name, pattern in declared.items():
+            if not known.fits(pattern, given[name]):
+                raise known.misfit(name, pattern, given[name])
+        open_shapes = [s for name, s in inputs.items() if name not in declared and name not in evidence["views"]]
+        forced = sum(size != 1 for shape in open_shapes for size in shape) <= len(guessed)
+        if found := objection(evidence, inputs, known, trusted, forced):
+            reason, doubted = found
+            values = ", ".join(f"{name} = {known.values[name]}" for name in dict.fromkeys(doubted))
+            wanted = [n for n in self._symbols if n in doubted or (n in guessed and n not in evidence["unused"])]
+            raise _ask(f"{reason}, and the uploads suggest {values}; if their shapes are right", wanted)
+        return guessed
+
+    def _guess(
+        self, evidence: Mapping[str, Any], inputs: dict[str, Shape], known: Bindings, unknown: list[str]
+    ) -> dict[str, int]:
+        guess = numbering(inputs, self._symbols, [known.values[name] for name in evidence["scalar_sizes"]])
+        if guess is not None and all(known.values.get(name, size) == size for name, size in guess.items()):
+            return guess
+        if needed := [name for name in unknown if name not in evidence["unused"]]:
+            raise _ask(
+                "the graph does not say which axes its sizes stand for, and the uploads do not have "
+                "the pattern of equal, different and unit sizes that it was traced with",
+                needed,
+            )
+        return dict.fromkeys(unknown, 0)  # the graph never reads them
+
+    def _results(self, evidence: Mapping[str, Any], given: dict[str, Shape], known: Bindings) -> dict[str, Shape]:
+        return {
+            name: result_shape(name, facts, known.values, given.get(name))
+            for name, facts in evidence["results"].items()
+        }
+
+
+def _ask(reason: str, symbols: list[str]) -> ArgumentError:
+    return ArgumentError(f"{reason}: send {', '.join(symbols)} with the arguments")
