@@ -1,1 +1,101 @@
 """One front end per format: parse, validate and translate to the IR."""
+
+import importlib
+import json
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from graphkiln_compiler.errors import GraphError, Problem, unsupported
+from graphkiln_compiler.frontends import trace
+from graphkiln_compiler.ir.statements import Kernel
+from graphkiln_compiler.options import Limits, Options
+from graphkiln_compiler.signature import Signature
+
+Document: TypeAlias = dict[str, Any]
+
+FORMATS: dict[str, Callable[[Document, Options, Limits], tuple[Kernel, Signature]]] = {
+    "sdfg": lambda *given: importlib.import_module(f"{__name__}.sdfg").translate(*given),
+    "trace": trace.translate,
+}
+
+_TAKEN = 'The formats taken are docc\'s SDFG JSON ("sdfg") and trace JSON ("trace")'
+# How other files begin. They are looked at only to word the refusal of something that is not JSON.
+_OTHER_FILES = {
+    b"\x1f\x8b": "the graph is gzip data: unpack it, or send it with the header Content-Encoding: gzip",
+    b"\x08": "the graph looks like an ONNX model (a protobuf file), not JSON",
+    b"\x93NUMPY": "the graph is a .npy array, not JSON",
+    b"PK\x03\x04": "the graph is a zip archive (such as a .npz or a PyTorch file), not JSON",
+}
+_UNFIT_IN_A_NAME = re.compile("[\0\ud800-\udfff]")
+
+
+def translate(data: bytes, options: Options, limits: Limits) -> tuple[Kernel, Signature]:
+    """All text in the result, and in a GraphError, can be encoded as UTF-8 and has no NUL."""
+    try:
+        document = _parse(data)
+        kernel, signature = FORMATS[_format(document, options.format)](document, options, limits)
+        _check_names(signature)
+    except GraphError as error:
+        problems = [Problem(_fit(p.message), _fit(p.pointer), p.source and _fit(p.source)) for p in error.problems]
+        raise GraphError(error.code, problems) from None
+    return replace(kernel, name=_fit(kernel.name)), signature
+
+
+def _fit(text: str) -> str:
+    return _UNFIT_IN_A_NAME.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def _refusal(code: str, cause: str) -> GraphError:
+    return GraphError(code, [Problem(f"{cause}. {_TAKEN}")])
+
+
+def _parse(data: bytes) -> Document:
+    try:
+        document = json.loads(data)
+    except RecursionError:
+        raise GraphError("too-large", [Problem("the graph's JSON is nested too deeply")]) from None
+    except ValueError as error:
+        causes = [cause for start, cause in _OTHER_FILES.items() if data.startswith(start)]
+        causes.append(f"the graph is not JSON: {error}" if data.strip() else "the graph is empty")
+        raise _refusal("malformed", causes[0]) from None
+    if not isinstance(document, dict):
+        kind = {list: "list", str: "string"}.get(type(document), "scalar")
+        raise _refusal("invalid-graph", f"the graph is a JSON {kind}, not an object")
+    return document
+
+
+def _format(document: Document, chosen: str | None) -> str:
+    if "dace_version" in document or document.get("type") == "SDFG":
+        raise _refusal("unsupported", "the graph is a DaCe SDFG, which is not the format that docc writes")
+    if "graph" in document and ("irVersion" in document or "ir_version" in document):
+        raise _refusal("unsupported", "the graph is an ONNX model")
+    name = chosen or _told_from_keys(document)
+    if name not in FORMATS:
+        cause = "CubeCL kernels are not supported yet" if name == "cubecl" else f"there is no format {name[:80]!r}"
+        raise _refusal("unsupported", cause)
+    return name
+
+
+def _told_from_keys(document: Document) -> str:
+    stated, nodes = document.get("format"), document.get("nodes")
+    if stated in ("trace", "cubecl"):
+        return str(stated)
+    if "root" in document or "containers" in document:
+        return "sdfg"
+    if "body" in document and ("buffers" in document or "cube_dim" in document):
+        return "cubecl"
+    # Many other kinds of JSON have a list of nodes.
+    if nodes == [] or (isinstance(nodes, list) and any(isinstance(node, dict) and "op" in node for node in nodes)):
+        return "trace"
+    keys = ", ".join(repr(key[:40]) for key in list(document)[:8]) or "none"
+    cause = f"the JSON has neither an SDFG's root nor a trace's nodes with ops (its keys: {keys})"
+    raise _refusal("invalid-graph", cause)
+
+
+def _check_names(signature: Signature) -> None:
+    """Such a name could be neither uploaded nor returned in every array encoding."""
+    for argument in signature.arguments:
+        if _UNFIT_IN_A_NAME.search(argument.name):
+            raise unsupported(f"the argument name {argument.name[:80]!r} holds a NUL or half of a surrogate pair")

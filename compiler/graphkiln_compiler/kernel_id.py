@@ -1,0 +1,61 @@
+"""What names a compiled kernel. Anything that could change an artifact must be an ingredient here."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from graphkiln_compiler.codegen.target import Target
+from graphkiln_compiler.ir.printer import show
+from graphkiln_compiler.ir.statements import Kernel
+from graphkiln_compiler.signature import Signature
+
+_LONGEST_STEM = 48
+
+
+def kernel_id(kernel: Kernel, signature: Signature, target: Target, math: str) -> str:
+    """Takes the kernel as the front end made it."""
+    return _digest((name, text.encode()) for name, text in ingredients(kernel, signature, target, math).items())
+
+
+def ingredients(kernel: Kernel, signature: Signature, target: Target, math: str) -> dict[str, str]:
+    """Compare two of these to see why two ids differ."""
+    return {
+        "graph": show(kernel),
+        "format": signature.format,
+        "arguments": json.dumps([vars(argument) for argument in signature.arguments]),
+        "evidence": json.dumps(signature.evidence, sort_keys=True),
+        "math": math,
+        "triple": target.triple,
+        "cpu": target.cpu,
+        "features": ",".join(sorted(target.features)),
+        "compiler": fingerprint(),
+    }
+
+
+@cache
+def fingerprint() -> str:
+    """Changes with any change to the compiler, released or not. Loads LLVM."""
+    from llvmlite import binding
+
+    package = Path(__file__).parent
+    files = sorted((path.relative_to(package).as_posix(), path.read_bytes()) for path in package.rglob("*.py"))
+    llvm = ".".join(map(str, binding.llvm_version_info))
+    return f"{metadata.version('graphkiln')}+{_digest(files)[:16]} llvm-{llvm}"
+
+
+def symbol(name: str, id: str) -> str:
+    """The C identifier that a kernel's object exports, whatever string its name is."""
+    stem = "_".join(re.findall("[A-Za-z0-9]+", name))[:_LONGEST_STEM].rstrip("_")
+    return f"gk_{stem or 'kernel'}_{id[:8]}"
+
+
+def _digest(parts: Iterable[tuple[str, bytes]]) -> str:
+    digest = hashlib.sha256()
+    for name, content in parts:
+        digest.update(f"{name}:{len(content)}:".encode())
+        digest.update(content)
+    return digest.hexdigest()
