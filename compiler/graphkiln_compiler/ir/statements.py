@@ -1,9 +1,9 @@
 """Statements, and the kernel that holds them.
 
-A `Var` or `Buffer` is bound by exactly one statement, and is visible from there to the end of that block. State that
-changes lives in buffers; a mutable scalar is a buffer of one element (a cell). An access outside its buffer is a fault:
-front ends emit no bounds checks, the guard pass does. After a fault all outputs are unspecified, and a fault in a value
-that nothing uses may go unreported.
+A `Var` or `Buffer` is visible from the statement that binds it to the end of that block, and is not bound again in
+between. State that changes lives in buffers; a mutable scalar is a buffer of one element (a cell). An access outside
+its buffer is a fault: front ends emit no bounds checks, the guard pass does. After a fault all outputs are unspecified,
+and a fault in a value that nothing uses may go unreported.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from graphkiln_compiler.ir.expressions import Expr
 from graphkiln_compiler.ir.index import Index
@@ -87,7 +87,14 @@ class Schedule:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class For:
+class Compound:
+    """A statement that holds others. Analyses keep what they found out about it in `memo`."""
+
+    memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class For(Compound):
     """Runs `body` with `var` = 0, 1, ... `count` - 1. The count is evaluated once, and faults if it overflows."""
 
     var: Var
@@ -98,14 +105,14 @@ class For:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class While:
+class While(Compound):
     """Repeats until a `Jump` leaves it."""
 
     body: Block
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class If:
+class If(Compound):
     condition: Expr
     then: Block
     orelse: Block = ()
@@ -124,6 +131,7 @@ class Check:
     extent: Index
     array: str | None = None
     fault: Fault = Fault.OUT_OF_BOUNDS
+    exact: bool = False  # an index that overflows faults too, rather than wrap
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,3 +171,6 @@ class Kernel:
     # Parameters of known size. Passing fewer elements is an out-of-bounds fault; any further ones are out of bounds.
     extents: Mapping[Buffer, Index] = field(default_factory=dict)
     positive: tuple[Var, ...] = ()  # sizes that must be at least 1, on pain of an invalid-arguments fault
+    # The optimizer may assume that each of these is at least 0 and doesn't overflow. If one fails, `fallback` runs.
+    assumptions: tuple[Index, ...] = ()
+    fallback: Block = ()

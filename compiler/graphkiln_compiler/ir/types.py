@@ -72,15 +72,18 @@ class Var:
 class Buffer:
     """Flat memory of one element type. Only kernel parameters have names.
 
-    `length` is, for a parameter, the number of elements that the caller passed.
+    `length` is, for a parameter, the number of elements that the caller passed. `analysis.effects.mark_pointers` fills
+    in the rest: buffers that may be the same memory have one `family`, and only the run knows where a `pinned` one is.
     """
 
-    __slots__ = ("dtype", "length", "name")
+    __slots__ = ("dtype", "family", "length", "name", "pinned")
 
     def __init__(self, dtype: DType, name: str | None = None) -> None:
         self.dtype = dtype
         self.name = name
         self.length = Var(I64, None if name is None else f"len({name})")
+        self.family = self
+        self.pinned = False
 
     def __repr__(self) -> str:
         return self.name or f"t{self.length.order}"

@@ -50,7 +50,8 @@ def reduced(
     """A new temporary of `dtype` (by default the working type) in which `axes` have size 1."""
     dtype = dtype or working_type(x.dtype)
     out = temporary(b, dtype, [ONE if axis in axes else size for axis, size in enumerate(x.shape)])
-    copy(b, out, identity(combine, dtype), label)
+    # As in docc's own expansion, fmin and fmax start from an infinity.
+    copy(b, out, identity(combine.removeprefix("f"), dtype), label)
     spread = out.broadcast(x.shape)
     with b.loops(x.shape, label) as at:
         b.store(spread[at], cast(x[at], dtype), combine)
