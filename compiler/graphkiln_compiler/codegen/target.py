@@ -22,6 +22,31 @@ class Target:
     features: frozenset[str]  # all that the code may use
 
     @property
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0]
+
+    @property
+    def feature_string(self) -> str:
+        """For LLVM. A virtual machine may hide features that its CPU's name implies, so those are turned off."""
+        absent = _host_features()[1] if self.name == "host" else frozenset()
+        return ",".join([*(f"-{name}" for name in sorted(absent)), *(f"+{name}" for name in sorted(self.features))])
+
+    @property
+    def baseline(self) -> "Target":
+        """The least capable machine of the same architecture."""
+        if self.architecture == "x86_64":
+            return Target("x86-64", self.triple, "x86-64", _V1)
+        return Target(self.architecture, self.triple, "generic", frozenset())
+
+    @property
+    def has_fma(self) -> bool:
+        return "fma" in self.features or self.architecture == "aarch64"
+
+    @property
+    def vector_registers(self) -> int:
+        return 32 if self.has_masks or self.architecture == "aarch64" else 16
+
+    @property
     def has_masks(self) -> bool:
         """Whether a masked load or store costs about as much as a plain one."""
         return self.features >= _V4
@@ -40,5 +65,14 @@ def resolve(name: str) -> Target:
         raise unsupported(f"unknown target {name!r}; the targets are {', '.join(NAMES)}")
     from llvmlite import binding
 
-    features = frozenset(feature for feature, present in binding.get_host_cpu_features().items() if present)
-    return Target(name, binding.get_process_triple(), binding.get_host_cpu_name(), features)
+    return Target(name, binding.get_process_triple(), binding.get_host_cpu_name(), _host_features()[0])
+
+
+@cache
+def _host_features() -> tuple[frozenset[str], frozenset[str]]:
+    """Those that this machine has, and those that it lacks."""
+    from llvmlite import binding
+
+    known = binding.get_host_cpu_features()
+    present = frozenset(name for name in known if known[name])
+    return present, frozenset(known) - present

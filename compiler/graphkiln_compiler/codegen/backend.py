@@ -1,0 +1,37 @@
+"""From a kernel's LLVM IR to a self-contained object, with the parts of the runtime that it calls."""
+
+from graphkiln_compiler.codegen import elf, machine, runtime
+from graphkiln_compiler.codegen.target import Target
+from graphkiln_compiler.errors import CompilerBug
+
+_LIBM = """
+acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp10 exp2 expm1 fabs fdim floor fma
+fmax fmin fmod frexp hypot ilogb ldexp lgamma llrint llround log log10 log1p log2 logb lrint lround modf nearbyint
+nextafter nexttoward pow remainder remquo rint round roundeven scalbln scalbn sin sincos sinh sqrt tan tanh tgamma trunc
+"""
+_LIBC = """
+clock_gettime fclose fgets fopen free fscanf madvise malloc memcpy memmove memset pthread_atfork pthread_create
+pthread_join pthread_sigmask sched_getaffinity sched_yield sigfillset snprintf strchr strrchr strstr syscall
+"""
+# All that `-lm -lpthread` is sure to provide. LLVM adds calls of its own, some of them into compiler-rt.
+IMPORTS = frozenset(
+    [*(name + suffix for name in _LIBM.split() for suffix in ("", "f")), "lgamma_r", "lgammaf_r", *_LIBC.split()]
+)
+
+
+def emit_object(text: str, target: Target) -> bytes:
+    kernel = elf.read(machine.compile_object(text, target))
+    units = runtime.units_for(kernel.undefined)
+    parts = [kernel, *(runtime.unit_object(unit, target) for unit in units)]
+    provided = {name for unit in units for name in unit.provides}
+    missing = set().union(*(part.undefined for part in parts)) - provided - IMPORTS - {"_GLOBAL_OFFSET_TABLE_"}
+    if missing:
+        raise CompilerBug(f"the object would need symbols that a caller may not have: {', '.join(sorted(missing))}")
+    return elf.join(parts)
+
+
+def emit_assembly(text: str, target: Target) -> str:
+    """The kernel, then the runtime that its object holds."""
+    kernel = machine.compile_assembly(text, target)
+    called = {name for name in runtime.FUNCTIONS if name in kernel}
+    return "\n".join([kernel, *(runtime.unit_assembly(unit, target) for unit in runtime.units_for(called))])

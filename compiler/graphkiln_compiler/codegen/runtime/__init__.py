@@ -1,0 +1,108 @@
+"""The functions that kernels call: faults, memory, threads and matrix products.
+
+A kernel's IR only declares them. They come in units, each compiled once per process; the backend joins to a kernel's
+object the units that it really calls.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cache
+
+from graphkiln_compiler.codegen import elf, machine
+from graphkiln_compiler.codegen.runtime.pool import build_pool
+from graphkiln_compiler.codegen.runtime.state import STATE_BYTES, build_memory, build_state
+from graphkiln_compiler.codegen.target import Target
+from graphkiln_compiler.codegen.text import Function, Module
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    name: str
+    build: Callable[[Module], None]
+    provides: dict[str, str]  # each function's declaration, with `@` for its name
+    needs: tuple[str, ...] = ()
+    # The others are built for the oldest CPU: the pool's hooks run even in a program that never calls the kernel.
+    tuned: bool = False
+
+
+_UNITS = (
+    Unit(
+        "state",
+        build_state,
+        {
+            "gk.enter": "void @(ptr, ptr)",
+            "gk.leave": "i32 @(ptr, ptr, i32)",
+            "gk.fault": "i32 @(ptr, i32, i32, i64, i64) cold",
+        },
+    ),
+    Unit(
+        "memory",
+        build_memory,
+        {"gk.reserve": "align 64 ptr @(ptr, ptr, i64, i64)", "gk.release": "void @(ptr, ptr)"},
+        needs=("state",),
+    ),
+    Unit(
+        "pool",
+        build_pool,
+        {
+            "gk.parallel_for": "i32 @(ptr, ptr, ptr, i64, i64)",
+            "gk.team_size": "i64 @(ptr)",
+            "gk.pool.start": "i64 @(ptr, i64)",
+            "gk.pool.stop": "void @(ptr)",
+        },
+    ),
+)
+FUNCTIONS = {name: unit for unit in _UNITS for name in unit.provides}
+
+
+def require(module: Module, name: str) -> None:
+    """Lets the module's functions call `@name`."""
+    declaration = FUNCTIONS[name].provides[name].replace("@", f"@{name}")
+    module.parts[name] = f"declare hidden {declaration} nounwind"
+
+
+def define_entry(module: Module, symbol: str, body_name: str) -> None:
+    """Exports `int32_t symbol(const gk_arg *, gk_run *)`, which calls `i32 @body_name(ptr state, ptr args)`."""
+    require(module, "gk.enter")
+    require(module, "gk.leave")
+    entry = Function(module, symbol, f"i32 @{symbol}(ptr %args, ptr %run) nounwind")
+    state, run = ("ptr", entry.alloca(f"[{STATE_BYTES} x i8], align 16")), ("ptr", "%run")
+    entry.call("void", "gk.enter", [state, run])
+    result = entry.call("i32", body_name, [state, ("ptr", "%args")])
+    entry.do(f"ret i32 {entry.call('i32', 'gk.leave', [state, run, ('i32', result)])}")
+    entry.finish()
+
+
+def warm_up(target: Target) -> None:
+    """Compiles the whole runtime now, so that no request waits for it."""
+    for unit in _UNITS:
+        unit_object(unit, target)
+
+
+def units_for(symbols: Collection[str]) -> list[Unit]:
+    called = {FUNCTIONS[name] for name in symbols if name in FUNCTIONS}
+    return [unit for unit in _UNITS if unit in called or any(unit.name in other.needs for other in called)]
+
+
+@cache
+def unit_object(unit: Unit, target: Target) -> elf.Object:
+    if not unit.tuned and target != target.baseline:
+        return unit_object(unit, target.baseline)
+    return elf.read(machine.compile_object(_unit_text(unit, target), target))
+
+
+@cache
+def unit_assembly(unit: Unit, target: Target) -> str:
+    if not unit.tuned and target != target.baseline:
+        return unit_assembly(unit, target.baseline)
+    # Each module numbers its private labels from zero.
+    return machine.compile_assembly(_unit_text(unit, target), target).replace(".L", f".L{unit.name}.")
+
+
+def _unit_text(unit: Unit, target: Target) -> str:
+    module = Module(target)
+    for name, owner in FUNCTIONS.items():
+        if owner.name in unit.needs:
+            require(module, name)
+    unit.build(module)
+    return module.text()

@@ -1,0 +1,128 @@
+"""Loads a kernel's object into this process and calls it. Once imported, it opens no file to do either."""
+
+import ctypes
+import os
+import struct
+from collections.abc import Sequence
+from functools import cache
+from itertools import chain
+from typing import NamedTuple
+
+from llvmlite import binding
+
+from graphkiln_compiler.codegen import backend, elf, machine, runtime
+from graphkiln_compiler.codegen.runtime.code import define
+from graphkiln_compiler.codegen.runtime.pool import POOL_BYTES
+from graphkiln_compiler.codegen.runtime.state import RUN_BYTES
+from graphkiln_compiler.codegen.target import resolve
+from graphkiln_compiler.codegen.text import Module
+from graphkiln_compiler.cores import usable_cores
+
+_Run = ctypes.c_int64 * (RUN_BYTES // 8)
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.c_void_p)
+_LIBM = ctypes.CDLL("libm.so.6")  # its look-ups reach libc too
+_MACHINE = machine.target_machine(resolve("host").baseline)
+
+
+class Outcome(NamedTuple):
+    code: int  # 0, or a `Fault`
+    argument: int  # the position of the array at fault, or -1
+    index: int
+    extent: int
+
+
+class _Library:
+    """An object in memory. Each has a JIT of its own, since a shared one keeps a little of all that it ever loaded."""
+
+    def __init__(self, image: bytes, symbols: Sequence[str]) -> None:
+        builder = binding.JITLibraryBuilder().add_object_img(image)
+        for name in elf.read(image).undefined & backend.IMPORTS:
+            builder.import_symbol(name, _address_of(name))
+        for name in symbols:
+            builder.export_symbol(name)
+        self._jit = binding.create_lljit_compiler(_MACHINE, use_jit_link=True, suppress_errors=True)
+        self._tracker = builder.link(self._jit, "kernel")
+        self.addresses: list[int] = [self._tracker[name] for name in symbols]
+
+    def close(self) -> None:
+        if hasattr(self, "_tracker"):
+            self._tracker.close()  # before the JIT that it points into
+            self._jit.close()
+
+    __del__ = close
+
+
+@cache
+def _address_of(name: str) -> int | None:
+    # glibc has pthread_atfork only for the static linker. It serves the embedded pool, which is never used here.
+    return ctypes.cast(_LIBM["abort" if name == "pthread_atfork" else name], ctypes.c_void_p).value
+
+
+@cache
+def _pool_library() -> _Library:
+    module = Module(resolve("host").baseline)
+    runtime.require(module, "gk.pool.start")
+    runtime.require(module, "gk.pool.stop")
+    with define(module, "i64", "start", "ptr", "i64", linkage="") as code:
+        code.ret(code.call("i64", "gk.pool.start", *code.parameters))
+    with define(module, "void", "stop", "ptr", linkage="") as code:
+        code.call("void", "gk.pool.stop", *code.parameters)
+    return _Library(backend.emit_object(module.text(), module.target), ["start", "stop"])
+
+
+class Pool:
+    """Threads that any number of kernels share. `threads` counts the caller; the others start here and now.
+
+    In a forked child the workers are gone, and the caller does all the work.
+    """
+
+    def __init__(self, threads: int) -> None:
+        self._process: int | None = None
+        self._library = _pool_library()
+        start, stop = self._library.addresses
+        self._stop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(stop)
+        self._memory = ctypes.create_string_buffer(POOL_BYTES + 128)
+        self.address = ctypes.addressof(self._memory) + 127 & -128
+        self.threads: int = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(start)(
+            self.address, max(threads, 1)
+        )
+        self._process = os.getpid()
+
+    def close(self) -> None:
+        """Joins the workers. Kernels that are given the pool afterwards run on one thread."""
+        if self._process == os.getpid():
+            self._stop(self.address)
+
+    __del__ = close
+
+
+@cache
+def _default_pool() -> Pool:
+    return Pool(usable_cores())
+
+
+os.register_at_fork(after_in_child=_default_pool.cache_clear)
+
+
+class LoadedKernel:
+    """The loader trusts the object: check where it came from first."""
+
+    def __init__(self, object_bytes: bytes, symbol: str) -> None:
+        self._library = _Library(object_bytes, [symbol])
+        self._entry = _Entry(self._library.addresses[0])
+        self._closed = False
+
+    def call(
+        self, args: Sequence[tuple[int, int]], pool: Pool | None = None, threads: int = 0, memory_limit: int = 0
+    ) -> Outcome:
+        """`args` are (address, bytes). With no pool it uses one for the whole process. A limit of 0 is no limit."""
+        if self._closed:
+            raise ValueError("the kernel has been closed")
+        pool = pool or _default_pool()
+        run = _Run(RUN_BYTES, threads, memory_limit, -1, 0, 0, pool.address)
+        code = self._entry(struct.pack(f"{2 * len(args)}q", *chain.from_iterable(args)), run)
+        return Outcome(code, *run[3:6])
+
+    def close(self) -> None:
+        self._closed = True
+        self._library.close()
