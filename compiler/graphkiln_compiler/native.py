@@ -3,10 +3,11 @@
 import ctypes
 import os
 import struct
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llvmlite import binding
 
@@ -20,6 +21,8 @@ from graphkiln_compiler.cores import usable_cores
 
 _Run = ctypes.c_int64 * (RUN_BYTES // 8)
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.c_void_p)
+_Start = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+_Stop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _LIBM = ctypes.CDLL("libm.so.6")  # its look-ups reach libc too
 _MACHINE = machine.target_machine(resolve("host").baseline)
 
@@ -40,16 +43,16 @@ class _Library:
             builder.import_symbol(name, _address_of(name))
         for name in symbols:
             builder.export_symbol(name)
-        self._jit = binding.create_lljit_compiler(_MACHINE, use_jit_link=True, suppress_errors=True)
-        self._tracker = builder.link(self._jit, "kernel")
-        self.addresses: list[int] = [self._tracker[name] for name in symbols]
+        jit = binding.create_lljit_compiler(_MACHINE, use_jit_link=True, suppress_errors=True)
+        tracker = builder.link(jit, "kernel")
+        self.addresses: list[int] = [tracker[name] for name in symbols]
+        self.close = weakref.finalize(self, _unload, tracker, jit)
+        self.close.atexit = False  # another thread may still be running the code
 
-    def close(self) -> None:
-        if hasattr(self, "_tracker"):
-            self._tracker.close()  # before the JIT that it points into
-            self._jit.close()
 
-    __del__ = close
+def _unload(tracker: Any, jit: Any) -> None:
+    tracker.close()  # before the JIT that it points into
+    jit.close()
 
 
 @cache
@@ -77,23 +80,20 @@ class Pool:
     """
 
     def __init__(self, threads: int) -> None:
-        self._process: int | None = None
-        self._library = _pool_library()
-        start, stop = self._library.addresses
-        self._stop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(stop)
-        self._memory = ctypes.create_string_buffer(POOL_BYTES + 128)
-        self.address = ctypes.addressof(self._memory) + 127 & -128
-        self.threads: int = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(start)(
-            self.address, max(threads, 1)
-        )
-        self._process = os.getpid()
+        start, stop = _pool_library().addresses
+        memory = self._memory = ctypes.create_string_buffer(POOL_BYTES + 128)
+        self.address = ctypes.addressof(memory) + 127 & -128
+        self.threads: int = _Start(start)(self.address, max(threads, 1))
+        self._join = weakref.finalize(self, _join, _Stop(stop), self.address, os.getpid(), memory)
 
     def close(self) -> None:
         """Joins the workers. Kernels that are given the pool afterwards run on one thread."""
-        if self._process == os.getpid():
-            self._stop(self.address)
+        self._join()
 
-    __del__ = close
+
+def _join(stop: Callable[[int], None], address: int, process: int, kept_alive: object) -> None:
+    if process == os.getpid():
+        stop(address)
 
 
 @cache

@@ -6,13 +6,15 @@ object the units that it really calls.
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from graphkiln_compiler.codegen import elf, machine
+from graphkiln_compiler.codegen.runtime.gemm import build_gemm
 from graphkiln_compiler.codegen.runtime.pool import build_pool
 from graphkiln_compiler.codegen.runtime.state import STATE_BYTES, build_memory, build_state
 from graphkiln_compiler.codegen.target import Target
-from graphkiln_compiler.codegen.text import Function, Module
+from graphkiln_compiler.codegen.text import Function, Module, suffix
+from graphkiln_compiler.ir.types import F32, F64
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,16 @@ _UNITS = (
             "gk.pool.start": "i64 @(ptr, i64)",
             "gk.pool.stop": "void @(ptr)",
         },
+    ),
+    *(
+        Unit(
+            f"gemm.{suffix(dtype)}",
+            partial(build_gemm, dtype=dtype),
+            {f"gk.gemm.{suffix(dtype)}": "i32 @(ptr, ptr)"},
+            needs=("state", "memory", "pool"),
+            tuned=True,
+        )
+        for dtype in (F32, F64)
     ),
 )
 FUNCTIONS = {name: unit for unit in _UNITS for name in unit.provides}

@@ -1,0 +1,126 @@
+"""The shape of a product's tiles on one target, and the record that describes a product."""
+
+from dataclasses import dataclass
+
+from graphkiln_compiler.codegen.runtime.code import Code, Operand, Value
+from graphkiln_compiler.codegen.target import Target
+from graphkiln_compiler.codegen.text import scalar_type, suffix, value_type
+from graphkiln_compiler.ir.types import DType
+
+# The caller's problem. Ours is a copy, perhaps transposed, with strides in bytes and the plan after it.
+M, N, K, A, A_ROW, A_COLUMN, B, B_ROW, B_COLUMN, C, C_ROW, C_COLUMN, ALPHA, BETA, EPILOGUE, CONTEXT = range(0, 128, 8)
+TRANSPOSED, DEPTH, ROW_PARTS, COLUMN_BLOCKS, METHOD, PLAN_BYTES = range(128, 176, 8)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    target: Target
+    dtype: DType
+
+    def name(self, part: str) -> str:
+        return f"gk.gemm.{suffix(self.dtype)}.{part}"
+
+    @property
+    def size(self) -> int:
+        return self.dtype.size
+
+    @property
+    def scalar(self) -> str:
+        return scalar_type(self.dtype)
+
+    @property
+    def lanes(self) -> int:
+        return self.target.vector_bytes // self.size
+
+    @property
+    def vector(self) -> str:
+        return value_type(self.dtype, self.lanes)
+
+    @property
+    def rows(self) -> int:
+        """Of a register tile. Without FMA each product needs a register of its own."""
+        return 6 if self.target.has_fma else 4
+
+    @property
+    def vectors(self) -> int:
+        """In a row of a register tile."""
+        return self.target.vector_registers // 8
+
+    @property
+    def panel(self) -> int:
+        """The columns of a register tile."""
+        return self.vectors * self.lanes
+
+    @property
+    def block_bytes(self) -> int:
+        """Of packed B: half of the level 2 cache that such machines have."""
+        return 512 << 10 if self.target.has_masks else 256 << 10
+
+    @property
+    def depth(self) -> int:
+        """The most terms that are summed in registers."""
+        return (2048 if self.target.has_masks else 1536) // self.size
+
+    def factor(self, plan: Value, field: int) -> Value:
+        value = plan.load("double", field)
+        return value if self.scalar == "double" else value.cast("fptrunc", self.scalar)
+
+    def one(self, code: Code) -> Value:
+        return Value(code, self.scalar, "1.0")
+
+    def multiply_add(self, x: Value, y: Value, z: Value) -> Value:
+        """Rounds the same way for vectors and scalars, so it doesn't matter which of them handles an element."""
+        if not self.target.has_fma:
+            return x.apply("fmul", y).apply("fadd", z)
+        lanes = 1 if x.type == self.scalar else self.lanes
+        return x.code.call(x.type, f"llvm.fma.{suffix(self.dtype, lanes)}", x, y, z)
+
+    def update(self, c: Value, total: Value, alpha: Value, beta: Value) -> None:
+        """One element of c = alpha * total + beta * c."""
+        code = c.code
+        for reads in code.either(beta.apply("fcmp une", 0, "i1")):
+            if reads:
+                c[0] = self.multiply_add(alpha, total, beta.apply("fmul", c.load(self.scalar)))
+            else:
+                c[0] = alpha.apply("fmul", total)
+
+    def splat(self, value: Value) -> Value:
+        code, vector = value.code, f"<{self.lanes} x {value.type}>"
+        first = code.emit(vector, f"insertelement {vector} poison, {value}, i64 0")
+        return code.emit(vector, f"shufflevector {first}, {vector} poison, <{self.lanes} x i32> zeroinitializer")
+
+    def first_lanes(self, count: Value) -> Value:
+        numbers = Value(count.code, f"<{self.lanes} x i32>", f"<{', '.join(f'i32 {i}' for i in range(self.lanes))}>")
+        return numbers.apply("icmp slt", self.splat(count.cast("trunc", "i32")), f"<{self.lanes} x i1>")
+
+    def load(self, address: Value, mask: Value | None = None) -> Value:
+        """Lanes outside the mask are zero, and their memory isn't touched."""
+        if mask is None:
+            return address.load(self.vector)
+        code, name = address.code, f"llvm.masked.load.{suffix(self.dtype, self.lanes)}.p0"
+        return code.call(self.vector, name, address, mask, code.value(0, self.vector))
+
+    def store(self, address: Value, value: Value, mask: Value | None = None) -> None:
+        if mask is None:
+            address[0] = value
+        else:
+            address.code.call("void", f"llvm.masked.store.{suffix(self.dtype, self.lanes)}.p0", value, address, mask)
+
+
+def prefetch(address: Value, offset: Operand = 0) -> None:
+    code = address.code
+    code.call("void", "llvm.prefetch.p0", address + offset, *(code.value(flag, "i32") for flag in (0, 3, 1)))
+
+
+def element(plan: Value, matrix: int, row: Operand, column: Operand) -> Value:
+    """The address of an element of A, B or C."""
+    return plan.load("ptr", matrix) + plan[matrix + 8] * row + plan[matrix + 16] * column
+
+
+def finish(state: Value, plan: Value, rows: tuple[Value, Value], columns: tuple[Value, Value]) -> None:
+    """Hands a final block to the epilogue, and returns from the current function if that fails."""
+    code, epilogue, transposed = plan.code, plan.load("ptr", EPILOGUE), plan[TRANSPOSED].ne(0)
+    with code.when(epilogue.ne(0)):
+        bounds = [transposed.select(x, y) for x, y in zip((*columns, *rows), (*rows, *columns), strict=True)]
+        result = code.call("i32", epilogue, state, plan.load("ptr", CONTEXT), *bounds)
+        code.return_if(result.ne(0), result)
