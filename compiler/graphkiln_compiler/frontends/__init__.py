@@ -61,7 +61,7 @@ def _parse(data: bytes) -> Document:
         causes.append(f"the graph is not JSON: {error}" if data.strip() else "the graph is empty")
         raise _refusal("malformed", causes[0]) from None
     if not isinstance(document, dict):
-        kind = {list: "list", str: "string"}.get(type(document), "scalar")
+        kind = "list" if isinstance(document, list) else "string" if isinstance(document, str) else "scalar"
         raise _refusal("invalid-graph", f"the graph is a JSON {kind}, not an object")
     return document
 

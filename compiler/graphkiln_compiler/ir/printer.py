@@ -15,7 +15,7 @@ from graphkiln_compiler.ir.types import DTYPES, Buffer, Var
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "xor": "^"}
 _INFIX |= {"shl": "<<", "shr": ">>", "eq": "==", "ne": "!=", "lt": "<", "le": "<="}
-_SHORT = {t: re.sub("loat|u?int", lambda m: m[0][0].strip("l"), t.name) for t in DTYPES.values()}  # f32, bf16, u8
+_SHORT = {t: t.name.replace("float", "f").replace("uint", "u").replace("int", "i") for t in DTYPES.values()}
 _PLAIN_NAME = re.compile(
     r"(?![itv]\d+$|(?:True|False|for|while|if|else|pass|break|continue|return)$)[A-Za-z_]\w*", re.A
 )

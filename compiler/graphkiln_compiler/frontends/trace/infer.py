@@ -109,12 +109,11 @@ def _destination(node: Node, fields: Fields, stated: list[Size | None], symbols:
 
 
 def infer_dtype(node: Node, fields: Fields) -> DType | None:
-    stated = fields.dtype(required=node.operation is ops.INPUT or node.operation is ops.CAST)
+    required = node.operation is ops.INPUT or node.operation is ops.CAST
+    stated = fields.dtype(required)
     if node.target:
         dtype = node.target.dtype
-    elif node.operation is ops.INPUT or node.operation is ops.CAST:
-        return stated
-    elif node.operation is ops.COPY and fields.has("dtype"):
+    elif required or (node.operation is ops.COPY and fields.has("dtype")):
         return stated
     elif node.operation is None or node.shape is None:
         return None

@@ -40,9 +40,9 @@ def lower(graph: Graph) -> tuple[Kernel, Signature]:
         add_array(name, graph.results[name], "out")
 
     buffers = [view.buffer for view in arrays.values()]
-    params = (*buffers[: len(graph.inputs)], *sizes.values(), *buffers[len(graph.inputs) :])
+    params: list[Var | Buffer] = [*buffers[: len(graph.inputs)], *sizes.values(), *buffers[len(graph.inputs) :]]
     extents = {view.buffer: product(view.shape) for view in arrays.values()}
-    kernel = Kernel(graph.name, params, _body(graph, arrays, sizes), extents, tuple(sizes.values()))
+    kernel = Kernel(graph.name, tuple(params), _body(graph, arrays, sizes), extents, tuple(sizes.values()))
     return kernel, Signature("trace", tuple(arguments))
 
 
