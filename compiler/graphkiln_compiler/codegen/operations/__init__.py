@@ -7,14 +7,15 @@ A lane's result does not depend on the number of lanes or on its neighbours. `do
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from graphkiln_compiler.codegen.operations import casts, floats, integers, libm
-from graphkiln_compiler.codegen.operations.libm import SYMBOLS as LIBM_SYMBOLS
+from graphkiln_compiler.codegen.operations import casts, exponential, floats, integers, libm, logarithm, trigonometric
+from graphkiln_compiler.codegen.operations.erf import erf
+from graphkiln_compiler.codegen.operations.power import power
 from graphkiln_compiler.codegen.operations.values import Value, call_helper, select
 from graphkiln_compiler.codegen.text import Function
 from graphkiln_compiler.ir.expressions import MATH
 from graphkiln_compiler.ir.types import BOOL, F64, DType
 
-__all__ = ["LIBM_SYMBOLS", "cost", "emit", "emit_outlined"]
+__all__ = ["cost", "emit", "emit_outlined"]
 
 _ANY_TYPE: dict[str, Callable[..., Value]] = {
     "add": Value.__add__,
@@ -28,7 +29,8 @@ _ANY_TYPE: dict[str, Callable[..., Value]] = {
     "select": select,
 }
 _INTEGER = _ANY_TYPE | integers.WRITERS
-_INLINE_FLOAT = _ANY_TYPE | floats.WRITERS
+_APPROXIMATED = exponential.WRITERS | logarithm.WRITERS | trigonometric.WRITERS | {"erf": erf, "pow": power}
+_INLINE_FLOAT = _ANY_TYPE | floats.WRITERS | _APPROXIMATED
 _LIBM: dict[str, Callable[..., Value]] = {
     "rem": partial(libm.call, "fmod"),
     **{name: partial(libm.call, name) for name in MATH if name not in _INLINE_FLOAT},
@@ -39,7 +41,7 @@ _FLOAT = _INLINE_FLOAT | _LIBM
 _FLOAT_COSTS = {
     **dict.fromkeys(("min", "max", "fmin", "fmax"), (2, 2)),
     **dict.fromkeys(("div", "sqrt", "round", "fdim"), (4, 4)),
-    **dict.fromkeys(("exp", "exp2", "exp10"), (12, 17)),
+    **dict.fromkeys(("exp", "exp2"), (12, 17)),
     **dict.fromkeys(("log", "log2", "log10", "log1p", "expm1"), (22, 28)),
     **dict.fromkeys(("sin", "cos", "tan", "sinh", "cosh"), (28, 34)),
     "tanh": (18, 22),

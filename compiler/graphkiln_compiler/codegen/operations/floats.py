@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from graphkiln_compiler.codegen.operations import libm
-from graphkiln_compiler.codegen.operations.values import FRACTION_BITS, Value, has_fma, is_x86, select
+from graphkiln_compiler.codegen.operations.values import FRACTION_BITS, Value, select
 
 # `Value.at_least` or `Value.at_most`: one instruction, which gives its first operand if either is NaN.
 _Bound = Callable[[Value, Value], Value]
@@ -38,7 +38,7 @@ def _dropping_nan(bound: _Bound, a: Value, b: Value) -> Value:
 
 def _can_round(x: Value) -> bool:
     """Without SSE4.1, LLVM calls libm for each lane."""
-    return "sse4.1" in x.target.features or not is_x86(x.target)
+    return "sse4.1" in x.target.features or x.target.architecture != "x86_64"
 
 
 def _nearest_integer(magnitude: Value) -> Value:
@@ -77,7 +77,7 @@ WRITERS: dict[str, Callable[..., Value]] = {
     "max": lambda a, b: _keeping_nan(Value.at_least, a, b),
     "fmin": lambda a, b: _dropping_nan(Value.at_most, a, b),
     "fmax": lambda a, b: _dropping_nan(Value.at_least, a, b),
-    "fma": lambda a, b, c: a.mul_add(b, c) if has_fma(a.target) else libm.call("fma", a, b, c),
+    "fma": lambda a, b, c: a.mul_add(b, c) if a.target.has_fma else libm.call("fma", a, b, c),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "copysign": Value.with_sign_of,
     "fdim": lambda a, b: (a - b).unless(a <= b, 0),

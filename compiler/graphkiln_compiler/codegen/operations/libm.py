@@ -2,10 +2,7 @@
 
 from graphkiln_compiler.codegen.operations.values import Value, call_helper, select
 from graphkiln_compiler.codegen.text import scalar_type
-from graphkiln_compiler.ir.expressions import MATH
 from graphkiln_compiler.ir.types import F32
-
-SYMBOLS = frozenset(name + ending for name in (*MATH, "fmod", "fma") for ending in ("", "f"))
 
 
 def call(name: str, *args: Value) -> Value:

@@ -170,7 +170,7 @@ class Value:
 
     def mul_add(self, factor: Operand, addend: Operand) -> Value:
         """Fused exactly where the target can, never by LLVM's choice, which could differ between vector widths."""
-        return self.intrinsic("fma", factor, addend) if has_fma(self.target) else self * factor + addend
+        return self.intrinsic("fma", factor, addend) if self.target.has_fma else self * factor + addend
 
     def polynomial(self, coefficients: Sequence[Operand]) -> Value:
         """By Horner's rule. The constant term comes first."""
@@ -182,14 +182,6 @@ class Value:
 
 def select(condition: Value, if_true: Value, if_false: Value) -> Value:
     return if_true.then(f"select {condition.typed}, {if_true.typed}, {if_false.typed}")
-
-
-def is_x86(target: Target) -> bool:
-    return target.triple.startswith("x86")
-
-
-def has_fma(target: Target) -> bool:
-    return "fma" in target.features or not is_x86(target)
 
 
 def call_helper(name: str, dtype: DType, args: Sequence[Value], body: Callable[..., Value]) -> Value:

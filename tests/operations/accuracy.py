@@ -1,0 +1,114 @@
+"""Measures the error of each inline math function. `python -m tests.operations.accuracy` prints the docs' table."""
+
+import sys
+
+import numpy as np
+
+from tests.operations.running import RUNNABLE, Call, run
+
+# The largest error allowed on any target, in ulp.
+BOUNDS = {
+    "exp": 2.0,
+    "exp2": 2.0,
+    "expm1": 2.0,
+    "log": 2.0,
+    "log2": 2.0,
+    "log10": 2.0,
+    "log1p": 2.0,
+    "tanh": 2.0,
+    "erf": 2.0,
+    "sin": 2.0,
+    "cos": 2.0,
+    "tan": 3.5,
+    "sinh": 2.0,
+    "cosh": 2.0,
+    "pow": 2.0,
+}
+_WIDER = {np.float32: np.float64, np.float64: np.longdouble}
+
+
+def _erf(x):
+    """By a series of positive terms, which loses nothing to cancellation."""
+    x = np.clip(x, -6.5, 6.5)
+    term, total = x, x
+    for n in range(1, 140):
+        term = term * (2 * x * x / (2 * n + 1))
+        total = total + term
+    return total * np.exp(-x * x) / np.sqrt(np.arctan(x.dtype.type(1)))
+
+
+def exact(name, args):
+    function = {"erf": _erf, "pow": np.power}.get(name) or getattr(np, name)
+    with np.errstate(all="ignore"):
+        return function(*(arg.astype(_WIDER[arg.dtype.type]) for arg in args))
+
+
+def _neighbours(centres, dtype, reach):
+    bits = np.asarray(centres, dtype).view(f"i{np.dtype(dtype).itemsize}")
+    return (bits[:, None] + np.arange(-reach, reach + 1, dtype=bits.dtype)).ravel().view(dtype)
+
+
+def _whole_range(dtype, count, rng):
+    """Every exponent alike, then densely where the functions bend, then the places where a method changes."""
+    info = np.finfo(dtype)
+    overflow, underflow = np.log(float(info.max)), -np.log(float(info.smallest_subnormal))
+    thresholds = [1, 0.75, 1.5, info.tiny, 2**17, 2**20, overflow, overflow + np.log(2), underflow, info.maxexp]
+    parts = [
+        np.frombuffer(rng.bytes(count // 8 * info.bits // 8), dtype),
+        2 ** rng.uniform(-info.nmant - 3, 22, count // 8),
+        *(rng.uniform(0, high, count // 8) for high in (0.5, 2, 6, 24, 1.5 * underflow)),
+        _neighbours(thresholds, dtype, 20),
+        _neighbours(rng.integers(1, 2 ** rng.integers(2, 21, count // 24)) * (np.pi / 2), dtype, 1),
+        [0, np.inf, np.nan, info.max, info.smallest_subnormal],
+    ]
+    with np.errstate(invalid="ignore"):
+        x = np.concatenate([np.asarray(part, dtype) for part in parts])
+    return np.concatenate([x, -x])
+
+
+def arguments(name, dtype, count):
+    rng = np.random.default_rng(0)
+    x = _whole_range(dtype, count // 2, rng)
+    if name != "pow":
+        return (x,)
+    # Exponents that spread the results over the whole range; negative bases get whole ones.
+    with np.errstate(all="ignore"):
+        reach = -1.05 * np.log(float(np.finfo(dtype).smallest_subnormal))
+        y = rng.uniform(-reach, reach, len(x)) / np.log(np.abs(x))
+        return x, np.where(x < 0, np.round(y), y).astype(dtype)
+
+
+def ulp_errors(got, wanted):
+    """Infinite for a wrong NaN or a zero of the wrong sign. An overflow counts as the next power of two."""
+    info = np.finfo(got.dtype)
+    top = np.ldexp(wanted.dtype.type(1), info.maxexp)
+    with np.errstate(all="ignore"):
+        wide, target = np.clip(got.astype(wanted.dtype), -top, top), np.clip(wanted, -top, top)
+        exponent = np.clip(np.frexp(target)[1] - 1, info.minexp, info.maxexp - 1)
+        errors = np.ldexp(np.abs(wide - target), info.nmant - np.where(target == 0, info.minexp, exponent))
+    wrong = np.isnan(got) | (np.signbit(got) != np.signbit(wanted)) | ((np.abs(wanted) > 2 * top) & np.isfinite(got))
+    return np.where(np.isnan(wanted), np.where(np.isnan(got), 0, np.inf), np.where(wrong, np.inf, errors))
+
+
+def worst(name, dtype, count, targets):
+    """The largest error on each target, with its arguments."""
+    args = arguments(name, dtype, count)
+    wanted = exact(name, args)
+    found = {}
+    for target in targets:
+        errors = ulp_errors(run([Call(name, args)], target, 8)[0], wanted)
+        found[target] = float(errors.max()), [float(arg[errors.argmax()]) for arg in args]
+    return found
+
+
+def main(count=4_000_000):
+    targets = [target for target in RUNNABLE if target != "x86-64-v2"]  # whose code gives the baseline's results
+    columns = [f"{np.dtype(dtype).name} `{target}`" for dtype in _WIDER for target in targets]
+    print(f"| Function | {' | '.join(columns)} |\n|---|{'---:|' * len(columns)}")
+    for name in BOUNDS:
+        errors = [error for dtype in _WIDER for error, _ in worst(name, dtype, count, targets).values()]
+        print(f"| `{name}` | {' | '.join(f'{error:.2f}' for error in errors)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
