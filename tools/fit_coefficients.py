@@ -115,25 +115,36 @@ def erf_limit(bits: int) -> Real:
     return mp.mpf(3.921875 if bits == SINGLE else 5.921875)
 
 
-def erf_pieces(bits: int) -> tuple[list[Real], float]:
-    """Rows of one entry for each piece: its centre, then the coefficients of erf(centre + d)."""
-    count, terms = (32, 4) if bits == SINGLE else (16, 13)
-    width = mp.mpf(1) / 8 if bits == SINGLE else mp.mpf(1) / 2.5
-    columns, worst = [], 0.0
-    for i in range(count):
-        # A centre whose erf is nearly a float itself leaves no rounding error in the constant term.
-        nearby = [rounded(i * width * (1 + mp.mpf(k) / 100_003), bits) for k in range(-40, 41)]
-        centre = min(nearby, key=lambda c: abs(rounded(mp.erf(c), bits) - mp.erf(c)))
-        low, high = max(i - 0.5, 0) * width - centre, (i + 0.5) * width - centre
-        coefficients, error = erf_piece(centre, low, high, terms, bits)
-        columns.append([centre, rounded(mp.erf(centre), bits), *coefficients])
-        worst = max(worst, error)
-    return [entry for row in zip(*columns, strict=True) for entry in row], worst
+def piece(f: Curve, low: Real, high: Real, terms: int, bits: int) -> tuple[list[Real], float]:
+    """A centre, then the coefficients of f(centre + d)."""
+    if low == 0:  # the slope is not fitted, so that tiny arguments get the best one
+        slope = rounded(mp.diff(f, 0), bits)
+        rest, error = fit(lambda d: (f(d) / d - slope) / d, lambda d: d * d / f(d), low, high, terms - 1, bits)
+        return [low, low, slope, *rest], error
+    # A centre where f is nearly a float itself leaves no rounding error in the constant term.
+    nearby = [rounded((low + high) / 2 * (1 + mp.mpf(k) / 100_003), bits) for k in range(-40, 41)]
+    centre = min(nearby, key=lambda c: abs(rounded(f(c), bits) - f(c)))
+    start = f(centre)
+    shape = (lambda d: (f(centre + d) - start) / d), (lambda d: d / f(centre + d))
+    rest, error = fit(*shape, low - centre, high - centre, terms, bits)
+    return [centre, rounded(start, bits), *rest], error
 
 
-def erf_piece(centre: Real, low: Real, high: Real, terms: int, bits: int) -> tuple[list[Real], float]:
-    start = mp.erf(centre)
-    return fit(lambda d: (mp.erf(centre + d) - start) / d, lambda d: d / mp.erf(centre + d), low, high, terms, bits)
+def pieces(f: Curve, ends: Sequence[Real], terms: int, bits: int) -> tuple[list[Real], float]:
+    """Each piece's centre, then each piece's constant term, and so on. The first piece starts at 0."""
+    found = [piece(f, low, high, terms, bits) for low, high in itertools.pairwise([mp.mpf(0), *ends])]
+    rows = zip(*(column for column, _ in found), strict=True)
+    return [entry for row in rows for entry in row], max(error for _, error in found)
+
+
+def tables(bits: int) -> Iterator[tuple[str, tuple[list[Real], float]]]:
+    if bits == DOUBLE:
+        yield "ERF_PIECES", pieces(mp.erf, [mp.mpf(i + 0.5) / 2.5 for i in range(16)], 13, bits)
+        return
+    yield "ERF_PIECES", pieces(mp.erf, [mp.mpf(i + 0.5) / 8 for i in range(32)], 4, bits)
+    # Eight pieces for each binade of 3.25 x + 2.0625
+    ends = [(mp.mpf(2 << i // 8) * (8 + i % 8) / 8 - 2.0625) / 3.25 for i in range(1, 33)]
+    yield "TANH_PIECES", pieces(mp.tanh, ends, 4, bits)
 
 
 def parts(x: Real, *widths: int) -> list[Real]:
@@ -165,7 +176,7 @@ def spell(value: Real, bits: int) -> str:
 def main() -> None:
     found: dict[str, dict[int, list[Real]]] = {}
     for bits in (SINGLE, DOUBLE):
-        for name, (coefficients, error) in (*polynomials(bits), ("ERF_PIECES", erf_pieces(bits))):
+        for name, (coefficients, error) in (*polynomials(bits), *tables(bits)):
             print(f"{name:14} {bits} bits: relative error {error:.2g} x 2^-{bits}")
             found.setdefault(name, {})[bits] = coefficients
         for name, values in constants(bits):

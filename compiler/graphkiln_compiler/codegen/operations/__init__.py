@@ -7,8 +7,16 @@ A lane's result does not depend on the number of lanes or on its neighbours. `do
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from graphkiln_compiler.codegen.operations import casts, exponential, floats, integers, libm, logarithm, trigonometric
-from graphkiln_compiler.codegen.operations.erf import erf
+from graphkiln_compiler.codegen.operations import (
+    casts,
+    exponential,
+    floats,
+    integers,
+    libm,
+    logarithm,
+    sigmoids,
+    trigonometric,
+)
 from graphkiln_compiler.codegen.operations.power import power
 from graphkiln_compiler.codegen.operations.values import Value, call_helper, select
 from graphkiln_compiler.codegen.text import Function
@@ -29,7 +37,7 @@ _ANY_TYPE: dict[str, Callable[..., Value]] = {
     "select": select,
 }
 _INTEGER = _ANY_TYPE | integers.WRITERS
-_APPROXIMATED = exponential.WRITERS | logarithm.WRITERS | trigonometric.WRITERS | {"erf": erf, "pow": power}
+_APPROXIMATED = exponential.WRITERS | logarithm.WRITERS | trigonometric.WRITERS | sigmoids.WRITERS | {"pow": power}
 _INLINE_FLOAT = _ANY_TYPE | floats.WRITERS | _APPROXIMATED
 _LIBM: dict[str, Callable[..., Value]] = {
     "rem": partial(libm.call, "fmod"),

@@ -100,14 +100,4 @@ def sinh(x: Value) -> Value:
     return select(magnitude < 1, odd_series(magnitude, fitted.SINH[x.dtype]), half - 0.25 / half).with_sign_of(x)
 
 
-def tanh(x: Value) -> Value:
-    """By the addition formula, with |x| = n ln(2)/2 + d and tanh(n ln(2)/2) = (2^n - 1) / (2^n + 1)."""
-    magnitude = abs(x).at_most((FRACTION_BITS[x.dtype] + 5) * _LN2 / 2)
-    n = nearest(magnitude, 2 * _LOG2_E, bias=EXPONENT_BIAS[x.dtype])
-    t = odd_series(n.taken_from(magnitude, [_LN2 / 2]), fitted.TANH[x.dtype])
-    power = n.power_of_two()
-    below, above = power - 1, power + 1
-    return (t.mul_add(above, below) / t.mul_add(below, above)).with_sign_of(x)
-
-
-WRITERS: dict[str, Callable[..., Value]] = {f.__name__: f for f in (exp, exp2, expm1, sinh, cosh, tanh)}
+WRITERS: dict[str, Callable[..., Value]] = {f.__name__: f for f in (exp, exp2, expm1, sinh, cosh)}

@@ -14,19 +14,28 @@ from graphkiln_compiler.ir.types import F32, F64
 
 _TWO_THIRDS_LOW = float(Fraction(2, 3) - Fraction(2 / 3))
 
-# Only formulas that round once, and so are at least as accurate as the general one.
-_FOR_EXPONENT: dict[float | None, Callable[[Value], Value]] = {
-    0: lambda x: x.like(1),
-    1: lambda x: x,
-    2: lambda x: x * x,
+# Formulas that round at most three times, and whose steps overflow or underflow only if the result does.
+_FOR_EXPONENT: dict[float, Callable[[Value], Value]] = {
+    -2: lambda x: 1 / x / x,
+    -1.5: lambda x: 1 / x / x.intrinsic("sqrt"),
     -1: lambda x: 1 / x,
-    0.5: lambda x: abs(x.intrinsic("sqrt")).unless(x.eq(-math.inf), math.inf),
+    -0.5: lambda x: 1 / x.intrinsic("sqrt"),
+    0: lambda x: x.like(1),
+    0.5: lambda x: x.intrinsic("sqrt"),
+    1: lambda x: x,
+    1.5: lambda x: x * x.intrinsic("sqrt"),
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    4: lambda x: _FOR_EXPONENT[2](x * x),
 }
 
 
 def power(x: Value, y: Value) -> Value:
-    if y.constant in _FOR_EXPONENT:
-        return _FOR_EXPONENT[y.constant](x)
+    known = y.constant
+    if known is not None and known in _FOR_EXPONENT:
+        if known % 1:  # unlike sqrt, pow takes -0 and -inf as positive
+            x = (x + 0).unless(x.eq(-math.inf), math.inf)
+        return _FOR_EXPONENT[known](x)
     if x.dtype is F32:
         wide = exp(log(abs(x).convert("fpext", F64)) * y.convert("fpext", F64))
         return _with_special_cases(wide.convert("fptrunc", F32), x, y)

@@ -173,7 +173,18 @@ class Value:
         return self.intrinsic("fma", factor, addend) if self.target.has_fma else self * factor + addend
 
     def polynomial(self, coefficients: Sequence[Operand]) -> Value:
-        """By Horner's rule. The constant term comes first."""
+        """The constant term comes first.
+
+        One long chain of multiply-adds leaves the CPU waiting, so the odd and even high terms form two chains.
+        The low terms, whose rounding matters, follow Horner's rule.
+        """
+        low, high = coefficients[:2], coefficients[2:]
+        if len(high) < 5:
+            return self._horner(coefficients)
+        square = self * self
+        return self._horner([*low, self.mul_add(square._horner(high[1::2]), square._horner(high[::2]))])
+
+    def _horner(self, coefficients: Sequence[Operand]) -> Value:
         total = self.like(coefficients[-1])
         for coefficient in reversed(coefficients[:-1]):
             total = self.mul_add(total, coefficient)
