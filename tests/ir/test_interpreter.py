@@ -57,6 +57,17 @@ def test_an_index_wraps_but_a_count_or_an_extent_may_not():
     assert fault_of(s.Alloc(T, n * n), size=2**32)[0] == Fault.MEMORY_LIMIT
 
 
+def test_an_exact_check_does_not_wrap():
+    assert after(s.Check(n * n, ONE), size=2**32) == [1, 2, 3, 4]
+    assert fault_of(s.Check(n * n, ONE, exact=True), size=2**32)[0] == Fault.OUT_OF_BOUNDS
+
+
+@pytest.mark.parametrize(("size", "first"), [(2, 1), (1, 4), (0, 4), (2**32, 4)])
+def test_the_fallback_runs_if_an_assumption_is_negative_overflows_or_divides_by_zero(size, first):
+    fallback = (s.Store(X, ZERO, const(F32, 4)),)
+    assert after(size=size, assumptions=(div(9, n), n * n - 2), fallback=fallback)[0] == first
+
+
 def test_division_by_zero():
     assert fault_of(s.Store(X, div(1, n), one), size=0)[0] == Fault.DIVISION_BY_ZERO
     assert fault_of(s.Store(X, ZERO, cast(op("rem", N, N), F32)), size=0)[0] == Fault.DIVISION_BY_ZERO

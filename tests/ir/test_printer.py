@@ -83,6 +83,7 @@ def test_kernels_that_differ_in_any_field_print_differently():
         *(replace(product, **{key: x}) for key in ("alpha", "beta")),
         *(replace(product, a=replace(matrix, **{key: 2 * n})) for key in ("offset", "row_stride", "column_stride")),
         *(replace(check, array=array) for array in (None, "", "x")),
+        replace(check, exact=True),
         replace(check, fault=s.Fault.MEMORY_LIMIT),
         *(s.Alloc(t, n, zeroed) for zeroed in (True, False)),
         *(s.Alias(t, n, choices) for choices in ((X, Y), (Y, X))),
@@ -93,6 +94,7 @@ def test_kernels_that_differ_in_any_field_print_differently():
     kernels = [kernel(statement) for statement in statements]
     kernels += [kernel(), kernel(extents={X: n}), kernel(extents={Y: n}), kernel(positive=(N,))]
     kernels += [kernel(loop, store), kernel(replace(loop, body=(store,))), replace(kernel(), name="other")]
+    kernels += [kernel(assumptions=(n,)), kernel(assumptions=(-n,)), kernel(assumptions=(n,), fallback=(store,))]
     assert len({show(k) for k in kernels}) == len(kernels)
 
 

@@ -14,7 +14,7 @@ halves = s.Matrix(H, ZERO, ONE, ONE)
 BROKEN = {
     "before it is bound": [s.Let(V, V)],
     "outside its scope": [s.For(J, ONE, ()), s.Store(X, index(J), one)],
-    "bound twice": [s.If(TRUE, (s.Let(V, one),), (s.Let(V, one),))],
+    "bound again": [s.For(J, ONE, ()), s.For(J, ONE, (s.For(J, ONE, ()),))],
     "float64 where float32": [s.Store(X, ZERO, const(F64, 1))],
     "float32 where bool": [s.If(one, ())],
     "an index takes int64": [s.Let(V, one), s.Check(index(V), ONE)],

@@ -8,7 +8,7 @@ from graphkiln_compiler.ir import scalars
 from graphkiln_compiler.ir.expressions import Const, Expr, Load, Op
 from graphkiln_compiler.ir.index import Call, Index, evaluate_call
 from graphkiln_compiler.ir.statements import Fault
-from graphkiln_compiler.ir.types import I64, Buffer, Var
+from graphkiln_compiler.ir.types import I64, Buffer, DType, Var
 
 Thunk: TypeAlias = Callable[[], Any]
 Memory: TypeAlias = list[Any]  # an element is None until it is first written
@@ -24,6 +24,9 @@ class Evaluator:
     def __init__(self) -> None:
         self.values: dict[Var | Buffer, Any] = {}  # a number for each variable, a `Memory` for each buffer
         self.parameters: dict[str | None, Memory] = {}
+
+    def function(self, name: str, dtype: DType, operand_dtype: DType) -> scalars.Function:
+        return scalars.function(name, dtype, operand_dtype)
 
     def locate(self, memory: Memory, position: int) -> int:
         """The element that an unwrapped index means, or a fault."""
@@ -65,6 +68,12 @@ class Evaluator:
 
         return polynomial
 
+    def exactly(self, index: Index) -> int | None:
+        """The value, or None if it or the operand of a call overflows."""
+        value: int = self.unwrapped(index)()
+        fits = all(self.exactly(side) is not None for call in index.calls for side in (call.a, call.b))
+        return value if fits and value == I64.wrap(value) else None
+
     def _atom(self, atom: Var | Call) -> Thunk:
         if isinstance(atom, Var):
             return self.expression(atom)
@@ -95,7 +104,7 @@ class Evaluator:
         return element
 
     def _operation(self, node: Op) -> Thunk:
-        function = scalars.function(node.name, node.dtype, node.args[-1].dtype)
+        function = self.function(node.name, node.dtype, node.args[-1].dtype)
         a, *others = [self.expression(arg) for arg in node.args]
         if not others:
             return lambda: function(a())

@@ -15,7 +15,7 @@ from graphkiln_compiler.ir.index import Index
 from graphkiln_compiler.ir.statements import Fault
 from graphkiln_compiler.ir.types import BF16, I64, Buffer, DType
 
-__all__ = ["KernelFault", "numpy_type", "run"]
+__all__ = ["KernelFault", "Machine", "numpy_type", "run"]
 
 MAX_ELEMENTS = 1 << 26  # of one allocation
 
@@ -25,15 +25,7 @@ def run(kernel: s.Kernel, arguments: Mapping[str, Any], max_iterations: int | No
 
     Raises TimeoutError once all loops together have made more than `max_iterations`.
     """
-    machine = _Machine(max_iterations)
-    try:
-        machine.enter(kernel, arguments)
-        machine.block(kernel.body)()
-    except ZeroDivisionError:
-        raise KernelFault(Fault.DIVISION_BY_ZERO) from None
-    for param in kernel.params:
-        if isinstance(param, Buffer):
-            _write_back(arguments[str(param.name)], machine.values[param], param.dtype)
+    Machine(max_iterations).run(kernel, arguments)
 
 
 def numpy_type(dtype: DType) -> np.dtype[Any]:
@@ -63,14 +55,31 @@ def _write_back(array: NDArray[Any], memory: Memory, dtype: DType) -> None:
         array.flat[: flat.size] = flat
 
 
-class _Machine(Evaluator):
+class Machine(Evaluator):
     """Turns each statement into a closure that returns None, or the kind of a jump that is under way."""
 
     def __init__(self, max_iterations: int | None) -> None:
         super().__init__()
         self._iterations_left = float("inf") if max_iterations is None else max_iterations
 
-    def enter(self, kernel: s.Kernel, arguments: Mapping[str, Any]) -> None:
+    def run(self, kernel: s.Kernel, arguments: Mapping[str, Any]) -> None:
+        try:
+            self._enter(kernel, arguments)
+            self.block(kernel.body if all(map(self._holds, kernel.assumptions)) else kernel.fallback)()
+        except ZeroDivisionError:
+            raise KernelFault(Fault.DIVISION_BY_ZERO) from None
+        for param in kernel.params:
+            if isinstance(param, Buffer):
+                _write_back(arguments[str(param.name)], self.values[param], param.dtype)
+
+    def _holds(self, assumption: Index) -> bool:
+        try:
+            value = self.exactly(assumption)
+        except ZeroDivisionError:
+            return False
+        return value is not None and value >= 0
+
+    def _enter(self, kernel: s.Kernel, arguments: Mapping[str, Any]) -> None:
         for param in kernel.params:
             given, dtype = arguments[str(param.name)], numpy_type(param.dtype)
             if not isinstance(param, Buffer):
@@ -141,7 +150,7 @@ class _Machine(Evaluator):
     def _store(self, store: s.Store) -> Thunk:
         values, buffer = self.values, store.buffer
         at, evaluate = self.unwrapped(store.index), self.expression(store.value)
-        combine = scalars.function(store.combine, buffer.dtype, buffer.dtype) if store.combine else None
+        combine = self.function(store.combine, buffer.dtype, buffer.dtype) if store.combine else None
 
         def write() -> None:
             value, memory, position = evaluate(), values[buffer], at()
@@ -204,7 +213,7 @@ class _Machine(Evaluator):
 
         def test() -> None:
             position, size = index(), extent()
-            if not 0 <= position < size:
+            if not 0 <= position < size or (check.exact and self.exactly(check.index) is None):
                 raise KernelFault(check.fault, check.array, position, size)
 
         return test

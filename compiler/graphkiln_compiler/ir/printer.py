@@ -109,7 +109,14 @@ class _Printer:
                 detail = " >= 1" if param in kernel.positive else ""
             self.lines.append(f"    {name}: {_SHORT[param.dtype]}{detail},")
         self.lines.append("):")
-        self.block(kernel.body, "    ")
+        if kernel.assumptions or kernel.fallback:
+            assumed = ", ".join(f"{self.index(assumption)} >= 0" for assumption in kernel.assumptions)
+            self.lines.append(f"    if assumed({assumed}):")
+            self.block(kernel.body, " " * 8)
+            self.lines.append("    else:")
+            self.block(kernel.fallback, " " * 8)
+        else:
+            self.block(kernel.body, "    ")
 
     def block(self, block: s.Block, indent: str) -> None:
         add, inner = self.lines.append, indent + "    "
@@ -162,9 +169,10 @@ class _Printer:
                 return f"{self.name(buffer)} = alias({operands})"
             case s.Jump(kind):
                 return kind
-            case s.Check(index, extent, array, fault):
+            case s.Check(index, extent, array, fault, exact):
                 blame = "" if array is None else f", {array!a}"
-                return f"check(0 <= {self.index(index)} < {self.index(extent)}, {fault.name.lower()}{blame})"
+                name = "check_exact" if exact else "check"
+                return f"{name}(0 <= {self.index(index)} < {self.index(extent)}, {fault.name.lower()}{blame})"
             case s.MatMul():
                 return self._matmul(statement)
         raise CompilerBug(f"cannot print {type(statement).__name__}")

@@ -1,4 +1,4 @@
-"""Checks that a kernel is well formed: scopes, single binding, types, jumps and schedules.
+"""Checks that a kernel is well formed: scopes, shadowing, types, jumps and schedules.
 
 It does not check what only a run can tell (bounds, reads of memory that was not zeroed, an alias used after a resize),
 nor that a loop may really run as its schedule says.
@@ -61,11 +61,13 @@ class _Verifier:
             self._use(size)
             if not size.dtype.is_integer:
                 self._report(f"the size {size} is {size.dtype}")
+        self._index(*kernel.assumptions)
         self._block(kernel.body, False)
+        self._block(kernel.fallback, False)
 
     def _bind(self, value: Var | Buffer) -> None:
-        if value in self._bound:
-            self._report(f"{value} is bound twice")
+        if value in self._visible:
+            self._report(f"{value} is bound again while it is visible")
         if value.name is not None and self._at is not None:
             self._report(f"{value} has a name but is no parameter")
         for part in (value, value.length) if isinstance(value, Buffer) else (value,):
