@@ -112,7 +112,7 @@ def polynomials(bits: int) -> Iterator[tuple[str, tuple[list[Real], float]]]:
 
 def erf_limit(bits: int) -> Real:
     """From here on, erf rounds to 1."""
-    return mp.mpf(3.921875 if bits == SINGLE else 5.921875)
+    return mp.mpf(3.921875 if bits == SINGLE else 6)
 
 
 def piece(f: Curve, low: Real, high: Real, terms: int, bits: int) -> tuple[list[Real], float]:
@@ -122,7 +122,9 @@ def piece(f: Curve, low: Real, high: Real, terms: int, bits: int) -> tuple[list[
         rest, error = fit(lambda d: (f(d) / d - slope) / d, lambda d: d * d / f(d), low, high, terms - 1, bits)
         return [low, low, slope, *rest], error
     # A centre where f is nearly a float itself leaves no rounding error in the constant term.
-    nearby = [rounded((low + high) / 2 * (1 + mp.mpf(k) / 100_003), bits) for k in range(-40, 41)]
+    middle = (low + high) / 2
+    stride = min(max(middle / 100_003, 2.0**-bits / mp.diff(f, middle) / 80), (high - low) / 90)
+    nearby = [rounded(middle + k * stride, bits) for k in range(-40, 41)]
     centre = min(nearby, key=lambda c: abs(rounded(f(c), bits) - f(c)))
     start = f(centre)
     shape = (lambda d: (f(centre + d) - start) / d), (lambda d: d / f(centre + d))

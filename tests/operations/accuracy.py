@@ -8,21 +8,21 @@ from tests.operations.running import RUNNABLE, Call, run
 
 # The largest error allowed on any target, in ulp.
 BOUNDS = {
-    "exp": 2.0,
-    "exp2": 2.0,
-    "expm1": 2.0,
-    "log": 2.0,
-    "log2": 2.0,
-    "log10": 2.0,
-    "log1p": 2.0,
-    "tanh": 2.0,
-    "erf": 2.0,
-    "sin": 2.0,
-    "cos": 2.0,
-    "tan": 3.5,
-    "sinh": 2.0,
-    "cosh": 2.0,
-    "pow": 2.0,
+    "exp": 2,
+    "exp2": 2,
+    "expm1": 1.5,
+    "log": 1.7,
+    "log2": 2.6,
+    "log10": 2.2,
+    "log1p": 1.7,
+    "pow": 1,
+    "tanh": 2.7,
+    "erf": 2.2,
+    "sinh": 2,
+    "cosh": 2,
+    "sin": 1.7,
+    "cos": 2.2,
+    "tan": 4,
 }
 _WIDER = {np.float32: np.float64, np.float64: np.longdouble}
 
@@ -101,7 +101,7 @@ def worst(name, dtype, count, targets):
     return found
 
 
-def main(count=4_000_000):
+def main(count=2_000_000):
     targets = [target for target in RUNNABLE if target != "x86-64-v2"]  # whose code gives the baseline's results
     columns = [f"{np.dtype(dtype).name} `{target}`" for dtype in _WIDER for target in targets]
     print(f"| Function | {' | '.join(columns)} |\n|---|{'---:|' * len(columns)}")

@@ -12,7 +12,7 @@ from graphkiln_compiler.ir.types import F32, F64
 
 # These limits, and the way that pieces are numbered, must agree with tools/fit_coefficients.py.
 _TANH_IS_ONE = {F32: 9.125, F64: 19.5}
-_ERF_IS_ONE = {F32: 3.921875, F64: 5.921875}
+_ERF_IS_ONE = {F32: 3.921875, F64: 6.0}
 _ERF_PIECES_PER_UNIT = {F32: 8, F64: 2.5}
 
 
