@@ -5,9 +5,10 @@ import os
 import struct
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from llvmlite import binding
 
@@ -27,7 +28,8 @@ _LIBM = ctypes.CDLL("libm.so.6")  # its look-ups reach libc too
 _MACHINE = machine.target_machine(resolve("host").baseline)
 
 
-class Outcome(NamedTuple):
+@dataclass(slots=True)
+class Outcome:
     code: int  # 0, or a `Fault`
     argument: int  # the position of the array at fault, or -1
     index: int

@@ -70,7 +70,7 @@ FUNCTIONS = {name: unit for unit in _UNITS for name in unit.provides}
 def require(module: Module, name: str) -> None:
     """Lets the module's functions call `@name`."""
     declaration = FUNCTIONS[name].provides[name].replace("@", f"@{name}")
-    module.parts[name] = f"declare hidden {declaration} nounwind"
+    module.parts[name] = f"declare dso_local {declaration} nounwind"
 
 
 def define_entry(module: Module, symbol: str, body_name: str) -> None:

@@ -168,8 +168,7 @@ def _lifetime(module: Module) -> None:
             code.call("i32", "pthread_join", _seat(pool, number)[_HANDLE], code.value(0, "ptr"))
 
     with define(module, "void", "gk.pool.forget") as code:  # a forked child has none of the workers
-        with code.loop(0, _SEATS, 8) as offset:
-            code.address(_EMBEDDED)[offset] = 0
+        code.call("ptr", "memset", code.address(_EMBEDDED), code.value(0, "i32"), _SEATS)
     with define(module, "void", "gk.pool.load") as code:
         null = code.value(0, "ptr")
         code.call("i32", "pthread_atfork", null, null, code.address("gk.pool.forget"))
@@ -206,9 +205,9 @@ def _share(module: Module) -> None:
         with code.forever():
             inside = gate.atomic_load()
             code.break_if((inside & ~_AWAITED).eq(0))
-            with code.when(~code.call("i1", "gk.pool.spin", gate, inside)):
-                with code.when(gate.swap_if(inside, inside | _AWAITED)):
-                    _futex(code, gate, _WAIT_BITSET, inside | _AWAITED)
+            changed = code.call("i1", "gk.pool.spin", gate, inside)
+            with code.when(~changed), code.when(gate.swap_if(inside, inside | _AWAITED)):
+                _futex(code, gate, _WAIT_BITSET, inside | _AWAITED)
         code.ret(pool[_RESULT].cast("trunc", "i32"))
 
 

@@ -1,4 +1,4 @@
-"""What one call of a kernel shares between its threads: the caller's settings, the first fault and the memory in use."""
+"""What the threads of one call share: the caller's settings, the first fault and the memory in use."""
 
 from graphkiln_compiler.codegen.runtime.code import define
 from graphkiln_compiler.codegen.text import Module

@@ -8,11 +8,12 @@ Each thread takes blocks of c and packs its own parts of a and b, so threads nev
 the depth of a pass over k follow from the problem alone, so the thread count can't change a bit of the result.
 """
 
-from graphkiln_compiler.codegen.runtime.code import Code, Value, define
+from graphkiln_compiler.codegen.runtime.code import Code, Operand, Value, define
 from graphkiln_compiler.codegen.runtime.gemm import tiling as p
 from graphkiln_compiler.codegen.runtime.gemm.blocks import FEW_ROWS, LEVEL_1_BYTES, build_blocks, magnitude
 from graphkiln_compiler.codegen.runtime.gemm.dots import build_dots
 from graphkiln_compiler.codegen.runtime.gemm.packing import build_packing
+from graphkiln_compiler.codegen.runtime.gemm.sweeps import build_sweeps
 from graphkiln_compiler.codegen.runtime.gemm.tiles import build_tiles
 from graphkiln_compiler.codegen.runtime.gemm.tiling import Tiling
 from graphkiln_compiler.codegen.text import Module, suffix
@@ -21,7 +22,7 @@ from graphkiln_compiler.ir.types import DType
 _MIRROR = {p.M: p.N, p.A: p.B, p.A_ROW: p.B_COLUMN, p.A_COLUMN: p.B_ROW, p.C_ROW: p.C_COLUMN}
 _MIRROR |= {second: first for first, second in _MIRROR.items()}
 _CYCLES_PER_THREAD = 8_000
-_STREAMS = 8  # rows of an unpacked B that the hardware prefetches well at once
+_STREAMS = 16  # rows of an unpacked B that the hardware prefetches well at once
 _WIDEST_BLOCK = 2048
 _DOT_DEPTH = 4096
 # What packing one operand costs, as extra rows or vectors of the product.
@@ -31,7 +32,7 @@ _PACKING_A_VECTORS = 2
 
 def build_gemm(module: Module, dtype: DType) -> None:
     t = Tiling(module.target, dtype)
-    for build in (build_tiles, build_packing, build_blocks, build_dots, _build_task):
+    for build in (build_tiles, build_packing, build_blocks, build_dots, build_sweeps, _build_task):
         build(module, t)
     with define(module, "i32", f"gk.gemm.{suffix(dtype)}", "ptr", "ptr", linkage="hidden") as code:
         state, problem = code.parameters
@@ -55,7 +56,7 @@ def build_gemm(module: Module, dtype: DType) -> None:
 
 
 def _suits_dots(t: Tiling, f: dict[int, Value]) -> Value:
-    narrow = (f[p.N] <= t.lanes // 2) & (f[p.K] >= f[p.N] * 4) & (f[p.K] >= 2 * t.lanes)
+    narrow = (f[p.N] <= t.lanes // 2) & (f[p.K] >= f[p.N] * 4) & (f[p.K] >= t.lanes)
     return narrow & f[p.A_COLUMN].eq(t.size) & (f[p.B_ROW].eq(t.size) | (f[p.M] >= 4 * t.lanes))
 
 
@@ -80,25 +81,29 @@ def _orient(t: Tiling, problem: Value, plan: Value) -> None:
 
 
 def _choose_method(code: Code, t: Tiling, plan: Value) -> None:
-    k = plan[p.K]
-    for dots in code.either(_suits_dots(t, {field: plan[field] for field in range(0, p.TRANSPOSED, 8)})):
-        plan[p.METHOD] = code.address(t.name("by_dots" if dots else "by_tiles"))
-        if dots:
-            plan[p.DEPTH] = k.min(_DOT_DEPTH)
-            continue
-        plan[p.DEPTH] = k.max(1)
-        with code.when(k > t.depth):
-            plan[p.DEPTH] = (k.ceil_div(k.ceil_div(t.depth)) + 15) & -16
-        step = magnitude(plan[p.B_ROW])
-        far_apart = (step > 4 * t.panel * t.size) & (step * k > LEVEL_1_BYTES)
-        with code.when((plan[p.M] <= FEW_ROWS) & far_apart & plan[p.B_COLUMN].eq(t.size) & plan[p.C_COLUMN].eq(t.size)):
-            plan[p.DEPTH] = k.min(_STREAMS)
+    def choose(method: str, depth: Operand, widest: int = _WIDEST_BLOCK) -> None:
+        plan[p.METHOD], plan[p.DEPTH], plan[p.WIDEST] = code.address(t.name(method)), depth, widest
+
+    k, step = plan[p.K], magnitude(plan[p.B_ROW])
+    choose("by_tiles", k.max(1))
+    # A shallower block of B is wider, so A is packed less often.
+    deepest = plan[p.A_COLUMN].eq(t.size).select(t.depth, min(t.depth, 256))
+    with code.when(k > deepest):
+        choose("by_tiles", (k.ceil_div(k.ceil_div(deepest)) + 15) & -16)
+    # Walking down a panel of a large, unpacked B would defeat the hardware's prefetching.
+    large = plan[p.B_COLUMN].eq(t.size) & (step * k > LEVEL_1_BYTES)
+    with code.when(large & (step > 4 * t.panel * t.size) & (plan[p.M] <= FEW_ROWS) & plan[p.C_COLUMN].eq(t.size)):
+        choose("by_tiles", k.min(_STREAMS))
+    with code.when(large & plan[p.M].eq(1)):
+        choose("by_sweeps", 1, LEVEL_1_BYTES // 2 // t.size)
+    with code.when(_suits_dots(t, {field: plan[field] for field in range(0, p.TRANSPOSED, 8)})):
+        choose("by_dots", k.min(_DOT_DEPTH))
 
 
 def _divide(code: Code, t: Tiling, plan: Value, threads: Value) -> None:
     """Chooses the grid of blocks whose busiest thread has least to do, packing included."""
     strips, panels = plan[p.M].ceil_div(t.rows), plan[p.N].ceil_div(t.panel)
-    widest = (code.value(t.block_bytes // t.size) // plan[p.DEPTH]).min(_WIDEST_BLOCK).ceil_div(t.panel)
+    widest = (code.value(t.block_bytes // t.size) // plan[p.DEPTH]).min(plan[p.WIDEST]).ceil_div(t.panel)
     reading_a = plan[p.A_COLUMN].eq(t.size).select(0, _PACKING_A_VECTORS)
     least = code.variable((1 << 63) - 1)
     with code.loop(1, threads.min(strips) + 1) as down:

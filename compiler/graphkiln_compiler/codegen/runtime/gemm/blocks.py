@@ -75,6 +75,12 @@ def _by_tiles(code: Code, t: Tiling) -> None:
             rows, a = (i1 - i).min(_GROUP), element(plan, A, i, k0)
             with code.when(packs_a):
                 code.call("void", t.name("pack_a"), packed_a, a, plan[A_COLUMN], plan[A_ROW], depth, rows)
+            tiles.look_ahead(strip, strip, 0, 0)
+            with code.when(packs_a & plan[A_ROW].eq(t.size)):
+                tiles.look_ahead(strip, a + _GROUP * t.size, plan[A_COLUMN], _GROUP * t.size)
+            with code.when((i + _GROUP >= i1) & (in_place < columns) & plan[B_COLUMN].eq(t.size)):
+                following = (k0 + depth < k).select(element(plan, B, k0 + depth, j0), element(plan, B, 0, j1))
+                tiles.look_ahead(strip, following, plan[B_ROW], columns * t.size)
             strips = (packs_a.select(packed_a, a), packs_a.select(depth * t.size, plan[A_ROW]))
             panels = (element(plan, B, k0, j0), plan[B_ROW], in_place, packed_b)
             code.call("void", t.name("strips"), strip, *strips, *panels, element(plan, C, i, j0), rows, columns)
@@ -84,6 +90,7 @@ def _by_tiles(code: Code, t: Tiling) -> None:
 
 
 def _build_strips(module: Module, t: Tiling) -> None:
+    """Covers a group of rows with tiles. The strip that starts at row i of A is at `a + i * a_spacing`."""
     parameters = ("ptr", "ptr", "i64", "ptr", "i64", "i64", "ptr", "ptr", "i64", "i64")
     with define(module, "void", t.name("strips"), *parameters) as code:
         strip, a, a_spacing, b, b_step, in_place, packed_b, c, rows, columns = code.parameters
@@ -101,4 +108,5 @@ def _build_strips(module: Module, t: Tiling) -> None:
                 panel = direct.select(b + j * t.size, packed_b + (j - in_place) * strip[tiles.DEPTH] * t.size)
                 corner = c_strip + j * strip[tiles.C_COLUMN]
                 code.call("void", t.name("tile"), strip, a_strip, panel, corner, height, (columns - j).min(t.panel))
+                tiles.look_further(strip)
             row.add(height)

@@ -1,11 +1,15 @@
 """Register tiles: a few rows of A, read one element at a time with any strides, times a panel of B with dense rows."""
 
-from graphkiln_compiler.codegen.runtime.code import Code, Value, define
+from graphkiln_compiler.codegen.runtime.code import Code, Operand, Value, define
 from graphkiln_compiler.codegen.runtime.gemm.tiling import Tiling, prefetch
 from graphkiln_compiler.codegen.text import Module
 
 # What the tiles of one strip have in common. Strides are in bytes.
-DEPTH, A_ROW, A_STEP, B_STEP, C_ROW, C_COLUMN, ALPHA, BETA, STRIP_BYTES = range(0, 72, 8)
+DEPTH, A_ROW, A_STEP, B_STEP, C_ROW, C_COLUMN, ALPHA, BETA = range(0, 64, 8)
+# While it computes, a tile prefetches a column of cache lines of what is packed next; AHEAD_COLUMNS of them are left.
+AHEAD, AHEAD_STEP, AHEAD_COLUMNS, STRIP_BYTES = range(64, 96, 8)
+
+_B_AHEAD = 1024  # bytes
 
 
 def heights(t: Tiling) -> list[int]:
@@ -37,7 +41,7 @@ def _through_buffer(code: Code, t: Tiling, tile: Value) -> None:
     """For a c that vectors can't be stored to."""
     strip, a, b, c, rows, columns = code.parameters
     copy, buffer = code.stack(STRIP_BYTES), code.stack(t.rows * t.panel * t.size)
-    for field in (DEPTH, A_ROW, A_STEP, B_STEP):
+    for field in (DEPTH, A_ROW, A_STEP, B_STEP, AHEAD, AHEAD_STEP):
         copy[field] = strip[field]
     copy[C_ROW], copy[ALPHA], copy[BETA] = t.panel * t.size, t.one(code), 0
     code.call("void", tile, copy, a, b, buffer, columns)
@@ -47,20 +51,38 @@ def _through_buffer(code: Code, t: Tiling, tile: Value) -> None:
         t.update(c + i * c_row + j * c_column, buffer.load(t.scalar, (i * t.panel + j) * t.size), alpha, beta)
 
 
+def look_ahead(strip: Value, start: Value, step: Operand, width: Operand) -> None:
+    """Has the coming tiles prefetch rows of `width` bytes, `step` apart."""
+    strip[AHEAD], strip[AHEAD_STEP], strip[AHEAD_COLUMNS] = start, step, width // 64 + 1
+
+
+def look_further(strip: Value) -> None:
+    more = strip[AHEAD_COLUMNS] > 1
+    strip[AHEAD] = more.select(strip.load("ptr", AHEAD) + 64, strip)
+    strip[AHEAD_STEP] = more.select(strip[AHEAD_STEP], 0)
+    strip[AHEAD_COLUMNS] -= 1
+
+
 def _tile(code: Code, t: Tiling, rows: int, vectors: int) -> None:
     strip, a, b, c, columns = code.parameters
     width = t.target.vector_bytes
     masks = [*[None] * (vectors - 1), t.first_lanes(columns - (vectors - 1) * t.lanes) if t.target.has_masks else None]
     a_row, a_step, b_step, c_row = strip[A_ROW], strip[A_STEP], strip[B_STEP], strip[C_ROW]
-    with code.loop(0, rows) as row:
+    with code.when(strip[DEPTH] >= 16), code.loop(0, rows) as row:
         for offset in (*range(0, vectors * width, 64), vectors * width - 1):
             prefetch(c + row * c_row, offset)
 
     sums = [[code.variable(0, t.vector) for _ in range(vectors)] for _ in range(rows)]
     a_offsets = [a_row * i for i in range(rows)]
     a_next, b_next = code.variable(a), code.variable(b)
+    ahead, ahead_step = code.variable(strip.load("ptr", AHEAD)), strip[AHEAD_STEP]
     with code.loop(0, strip[DEPTH]):
         b_row = [t.load(b_next.get() + j * width, masks[j]) for j in range(vectors)]
+        if rows == t.rows:
+            for offset in range(0, vectors * width, 64):
+                prefetch(b_next.get(), _B_AHEAD + offset)
+            prefetch(ahead.get(), level=2)
+            ahead.add(ahead_step)
         for i in range(rows):
             factor = t.splat(a_next.get().load(t.scalar, a_offsets[i]))
             for total, term in zip(sums[i], b_row, strict=True):

@@ -9,7 +9,7 @@ from graphkiln_compiler.ir.types import DType
 
 # The caller's problem. Ours is a copy, perhaps transposed, with strides in bytes and the plan after it.
 M, N, K, A, A_ROW, A_COLUMN, B, B_ROW, B_COLUMN, C, C_ROW, C_COLUMN, ALPHA, BETA, EPILOGUE, CONTEXT = range(0, 128, 8)
-TRANSPOSED, DEPTH, ROW_PARTS, COLUMN_BLOCKS, METHOD, PLAN_BYTES = range(128, 176, 8)
+TRANSPOSED, METHOD, DEPTH, WIDEST, ROW_PARTS, COLUMN_BLOCKS, PLAN_BYTES = range(128, 184, 8)
 
 
 @dataclass(frozen=True)
@@ -107,9 +107,9 @@ class Tiling:
             address.code.call("void", f"llvm.masked.store.{suffix(self.dtype, self.lanes)}.p0", value, address, mask)
 
 
-def prefetch(address: Value, offset: Operand = 0) -> None:
+def prefetch(address: Value, offset: Operand = 0, level: int = 1) -> None:
     code = address.code
-    code.call("void", "llvm.prefetch.p0", address + offset, *(code.value(flag, "i32") for flag in (0, 3, 1)))
+    code.call("void", "llvm.prefetch.p0", address + offset, *(code.value(flag, "i32") for flag in (0, 4 - level, 1)))
 
 
 def element(plan: Value, matrix: int, row: Operand, column: Operand) -> Value:
