@@ -14,7 +14,7 @@ from tests.runtime.kernels import counting, object_of
 @pytest.fixture(scope="module")
 def scenario(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lifetime")
-    (folder / "kernel.h").write_text(write_header("first", "first", Signature("trace", ())))
+    (folder / "kernel.h").write_text(write_header("gk_unused", "counting", Signature("trace", ())))
     for symbol in ("first", "second"):
         (folder / f"{symbol}.o").write_bytes(object_of(counting, symbol=symbol))
     strict = "-Wl,--fatal-warnings,-z,text,-z,defs"
