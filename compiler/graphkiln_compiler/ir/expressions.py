@@ -126,3 +126,8 @@ def identity(combine: str, dtype: DType) -> Const:
     if dtype.is_float:
         return const(dtype, float("inf" if combine == "min" else "-inf"))
     return const(dtype, dtype.highest if combine == "min" else dtype.lowest)
+
+
+def neutral(combine: str, dtype: DType) -> Const:
+    """The value that a share of a reduction starts from. It changes nothing, not even a zero's sign."""
+    return const(dtype, -0.0) if combine == "add" else identity(combine, dtype)

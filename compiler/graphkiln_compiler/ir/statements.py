@@ -82,6 +82,7 @@ class Schedule:
     """How a loop runs. Only the scheduler sets it."""
 
     lanes: int = 1  # iterations that run as one vector
+    registers: int = 1  # that such a vector spans, to hide an accumulator's latency
     work: Index | None = None  # if set, the loop runs on threads, and this is the rough cost of one iteration
     note: str = ""  # why it is not parallel, for people
 

@@ -1,0 +1,40 @@
+"""Recognizes a nest that writes each element of a buffer once."""
+
+from dataclasses import dataclass
+
+from graphkiln_compiler.analysis.facts import Facts
+from graphkiln_compiler.analysis.liveness import dense_order
+from graphkiln_compiler.ir.index import ZERO, Index
+from graphkiln_compiler.ir.statements import For
+from graphkiln_compiler.ir.types import Var
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """An index that visits 0 to `size` - 1, as digits from the innermost out."""
+
+    digits: tuple[tuple[Var, Index], ...]
+    size: Index
+
+    def solve(self, at: Index, facts: Facts) -> dict[Var, Index] | None:
+        """The iteration that visits `at`, which must be in range."""
+        values = {}
+        for var, count in self.digits[:-1]:
+            if (parts := facts.split(at, count)) is None:
+                return None
+            at, values[var] = parts
+        return values | {self.digits[-1][0]: at}
+
+
+def tiling(at: Index, nest: list[For], facts: Facts) -> Tiling | None:
+    axes = []
+    own = {loop.var for loop in nest}
+    for loop in nest:
+        if (parts := at.linear(loop.var)) is None or own & (parts[0].vars | loop.count.vars):
+            return None
+        axes.append((parts[0], loop.count))
+        at = parts[1]
+    dense = dense_order(tuple(axes)) if at == ZERO else None
+    if dense is None or sum(not facts.holds(loop.count) for loop in nest) > 1:
+        return None
+    return Tiling(tuple((nest[k].var, nest[k].count) for k in dense[0]), dense[1])

@@ -1,0 +1,169 @@
+"""The state of one LLVM function while it is written: what is bound, which lanes run, and how it leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from graphkiln_compiler.codegen import runtime
+from graphkiln_compiler.codegen.text import Function, Module, vector_of
+from graphkiln_compiler.ir.types import Buffer, Var
+
+
+class Value(NamedTuple):
+    text: str
+    varying: bool = False  # a vector with one element per lane, rather than one scalar for all
+
+
+@dataclass(frozen=True)
+class Memory:
+    pointer: str  # for a pinned buffer, where its address is kept
+    lanes: int = 1  # above 1, each lane has its own copy, and the copies are interleaved
+    mask: str | None = None  # the lanes that were running when it was allocated
+    slot: str | None = None  # the runtime's record of it, if it is on the heap
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all the functions of one body share."""
+
+    module: Module
+    positions: dict[str, int]  # of the parameters
+    fast: bool  # math
+    plain: bool = False  # the fallback: it has no assumptions to lean on, and is quick to compile rather than to run
+    outlined_math: bool = False
+
+
+@dataclass
+class LoopExits:
+    """Scalar loops jump to labels. Among lanes a jump only records, in these slots, which lanes took it."""
+
+    leave: str
+    again: str
+
+
+@dataclass
+class Frame:
+    context: Context
+    fn: Function
+    values: dict[Var, Value] = field(default_factory=dict)
+    ranks: dict[Var, int] = field(default_factory=dict)  # later bound, higher: they change more often
+    tame: set[Var] = field(default_factory=set)  # the kernel's parameters
+    lengths: set[Var] = field(default_factory=set)  # those of them that count elements, and so are never negative
+    counters: set[Var] = field(default_factory=set)  # variables of the enclosing loops that tame values count
+    memory: dict[Buffer, Memory] = field(default_factory=dict)
+    reserved: dict[Buffer, Memory] = field(default_factory=dict)  # ahead of the loops that allocate them
+    lanes: int = 1
+    lane_var: Var | None = None  # its entry in `values` is lane 0's
+    mask: str | None = None  # None if every lane runs
+    loops: list[LoopExits] = field(default_factory=list)
+    partials: dict[Buffer, Memory] = field(default_factory=dict)  # each lane's share of the reductions into cells
+    stack_bytes: int = 0
+    slots: list[str] = field(default_factory=list)
+    _known: dict[str, str] = field(default_factory=dict)
+    _exits: list[tuple[str, str]] = field(default_factory=list)
+    _bound: int = 0
+
+    def bind(self, var: Var, value: Value) -> None:
+        self._bound += 1
+        self.values[var], self.ranks[var] = value, self._bound
+
+    def pure(self, instruction: str) -> str:
+        """Emits an instruction without effects, unless an enclosing scope already has."""
+        if instruction not in self._known:
+            self._known[instruction] = self.fn.emit(instruction)
+        return self._known[instruction]
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """For code that does not dominate what follows it."""
+        size, mask = len(self._known), self.mask
+        yield
+        self.mask = mask
+        while len(self._known) > size:
+            self._known.popitem()
+
+    def call(self, result: str, name: str, *args: tuple[str, str]) -> str:
+        """Calls the runtime, which always takes the run's state first."""
+        runtime.require(self.context.module, name)
+        return self.fn.call(result, name, [("ptr", "%state"), *args])
+
+    def branch(self, condition: str, weights: str = "") -> str:
+        """Goes on in a new block if the condition holds, and returns the label for when it doesn't."""
+        then, otherwise = self.fn.fresh("then"), self.fn.fresh("else")
+        self.fn.do(f"br i1 {condition}, label %{then}, label %{otherwise}{weights}")
+        self.fn.start(then)
+        return otherwise
+
+    def join(self, label: str) -> None:
+        self.fn.do(f"br label %{label}")
+        self.fn.start(label)
+
+    @contextmanager
+    def when(self, condition: str) -> Iterator[None]:
+        otherwise = self.branch(condition)
+        with self.scope():
+            yield
+        self.join(otherwise)
+
+    @contextmanager
+    def failing(self, condition: str) -> Iterator[None]:
+        """The body runs rarely, and must end with `leave`."""
+        self.context.module.parts["!0"] = '!0 = !{!"branch_weights", i32 1, i32 100000}'
+        otherwise = self.branch(condition, ", !prof !0")
+        with self.scope():
+            yield
+        self.fn.start(otherwise)
+
+    def leave(self, code: str) -> None:
+        self._exits.append((code, self.fn.block))
+        self.fn.do("br label %exit")
+
+    def fault(self, code: int, array: str | None = None, at: str = "0", extent: str = "0") -> None:
+        position = str(self.context.positions.get(array, -1) if array is not None else -1)
+        self.leave(
+            self.call("i32", "gk.fault", ("i32", str(int(code))), ("i32", position), ("i64", at), ("i64", extent))
+        )
+
+    def pass_on(self, code: str) -> None:
+        with self.failing(self.fn.emit(f"icmp ne i32 {code}, 0")):
+            self.leave(code)
+
+    def finish(self) -> None:
+        self.leave("0")
+        self.fn.start("exit")
+        code = self.fn.emit("phi i32 " + ", ".join(f"[{code}, %{block}]" for code, block in self._exits))
+        for slot in self.slots:
+            self.call("void", "gk.release", ("ptr", slot))
+        self.fn.do(f"ret i32 {code}")
+        self.fn.finish()
+
+    @property
+    def mask_type(self) -> str:
+        return vector_of("i1", self.lanes)
+
+    @property
+    def active(self) -> str:
+        return self.mask or "splat (i1 true)"
+
+    def restrict(self, condition: str) -> str:
+        """The running lanes for which a varying condition holds."""
+        return self.pure(f"and {self.mask_type} {self.mask}, {condition}") if self.mask else condition
+
+    def invert(self, mask: str) -> str:
+        return self.pure(f"xor {self.mask_type} {mask}, splat (i1 true)")
+
+    def bits(self, mask: str) -> str:
+        return self.pure(f"bitcast {self.mask_type} {mask} to i{self.lanes}")
+
+    def any(self, mask: str) -> str:
+        return self.pure(f"icmp ne i{self.lanes} {self.bits(mask)}, 0")
+
+
+def new_frame(context: Context, name: str, parameters: str) -> Frame:
+    attributes = 'nounwind "probe-stack"="inline-asm"' + (" optnone noinline" if context.plain else "")
+    header = f"internal i32 @{name}(ptr %state, {parameters}) {attributes}"
+    context.module.parts[name] = ""
+    return Frame(context, Function(context.module, name, header))

@@ -1,0 +1,231 @@
+"""Writes statements. Inside a vector loop, control flow that differs between lanes becomes masks.
+
+Code there only ever runs with at least one lane on, so what is the same in all lanes stays scalar and unmasked.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from graphkiln_compiler.analysis.costs import code_size
+from graphkiln_compiler.analysis.dependences import body_accesses
+from graphkiln_compiler.analysis.effects import jumps, leaves_early, users
+from graphkiln_compiler.codegen import access, allocation, checks, tasks
+from graphkiln_compiler.codegen.frame import Frame, LoopExits, Value
+from graphkiln_compiler.codegen.values import constant, evaluate, integer, ramp, widened
+from graphkiln_compiler.ir import statements as ir
+from graphkiln_compiler.ir.expressions import Load, neutral
+from graphkiln_compiler.ir.index import ZERO
+from graphkiln_compiler.ir.types import I32, Buffer
+
+_MASKED_THROUGHOUT = 24  # above this many instructions a second copy of the body costs more than masks do
+
+
+def write_body(f: Frame, block: ir.Block) -> None:
+    """The top level, where a temporary lives only from its first use to its last."""
+    used_by = users(block)
+    first: dict[int, list[ir.Statement]] = {}
+    last: dict[int, list[Buffer]] = {}
+    for position, s in enumerate(block):
+        if isinstance(s, ir.Alloc) and not s.buffer.pinned and s.buffer in used_by:
+            first.setdefault(used_by[s.buffer][0], []).append(s)
+            last.setdefault(used_by[s.buffer][-1], []).append(s.buffer)
+            continue
+        write_block(f, (*first.get(position, ()), s))
+        for buffer in last.get(position, ()):
+            allocation.release(f, buffer)
+
+
+def write_block(f: Frame, block: ir.Block) -> None:
+    with ExitStack() as rest:
+        for s in block:
+            _statement(f, s)
+            if f.lanes > 1 and jumps(s) and s is not block[-1]:
+                skipping = f.fn.emit(f"load {f.mask_type}, ptr {f.loops[-1].again}")
+                rest.enter_context(_among(f, f.restrict(f.invert(skipping))))
+
+
+@contextmanager
+def _among(f: Frame, mask: str) -> Iterator[None]:
+    with f.when(f.any(mask)):
+        f.mask = mask
+        yield
+
+
+def _statement(f: Frame, s: ir.Statement) -> None:
+    match s:
+        case ir.Let(value=value):
+            f.bind(s.var, access.load(f, value.buffer, value.index) if isinstance(value, Load) else evaluate(f, value))
+        case ir.Store():
+            access.store(f, s)
+        case ir.Check():
+            checks.check(f, s)
+        case ir.For():
+            _for(f, s)
+        case ir.If():
+            _if(f, s)
+        case ir.While():
+            _repeat(f, s, Value("0"), None)
+        case ir.Jump():
+            _jump(f, s.kind)
+        case ir.Alloc():
+            allocation.allocate(f, s)
+        case ir.Resize():
+            allocation.resize(f, s)
+        case ir.Alias():
+            allocation.alias(f, s)
+        case ir.MatMul():
+            tasks.multiply(f, s, _epilogue)
+
+
+def _if(f: Frame, s: ir.If) -> None:
+    condition = evaluate(f, s.condition)
+    if condition.varying:
+        for block, holds in ((s.then, condition.text), (s.orelse, f.invert(condition.text))):
+            if block:
+                with _among(f, f.restrict(holds)):
+                    write_block(f, block)
+        return
+    otherwise, end = f.branch(condition.text), f.fn.fresh("end")
+    for block, following in ((s.then, otherwise), (s.orelse, end)):
+        with f.scope():
+            write_block(f, block)
+        f.fn.do(f"br label %{end}")
+        f.fn.start(following)
+
+
+def _jump(f: Frame, kind: str) -> None:
+    if f.lanes > 1:
+        for slot in (f.loops[-1].again, f.loops[-1].leave)[: 1 + (kind == "break")]:
+            before = f.fn.emit(f"load {f.mask_type}, ptr {slot}")
+            f.fn.do(f"store {f.mask_type} {f.fn.emit(f'or {f.mask_type} {before}, {f.active}')}, ptr {slot}")
+        return
+    if kind == "return":
+        f.leave("0")
+    else:
+        f.fn.do(f"br label %{f.loops[-1].leave if kind == 'break' else f.loops[-1].again}")
+    f.fn.start(f.fn.fresh("unreachable"))
+
+
+def _for(f: Frame, loop: ir.For) -> None:
+    count = checks.loop_count(f, loop.count)
+    if loop.schedule.work is not None:
+        tasks.spread(f, loop, count.text, _range)
+    else:
+        _range(f, loop, "0", count)
+
+
+def _epilogue(f: Frame, nest: ir.For, rows: tuple[str, str], columns: tuple[str, str]) -> None:
+    (inner,) = nest.body
+    assert isinstance(inner, ir.For)
+    with _turns(f, Value(rows[0]), Value(rows[1]), 1) as (row, _):
+        f.bind(nest.var, row)
+        _range(f, inner, columns[0], Value(columns[1]))
+
+
+def _range(f: Frame, loop: ir.For, begin: str, end: Value) -> None:
+    """Runs a loop's iterations from `begin`, which is a multiple of its lanes if the loop is on threads."""
+    reserved = [] if f.context.plain else allocation.reserve_ahead(f, loop.body, max(f.lanes, loop.schedule.lanes))
+    if loop.count.vars <= f.tame | f.counters:
+        f.counters.add(loop.var)
+    if loop.schedule.lanes > 1:
+        _vector_range(f, loop, Value(begin), end)
+    else:
+        _repeat(f, loop, Value(begin), end)
+    f.counters.discard(loop.var)
+    for buffer in reserved:
+        del f.reserved[buffer]
+
+
+@contextmanager
+def _turns(f: Frame, begin: Value, end: Value | None, step: int) -> Iterator[tuple[Value, LoopExits]]:
+    """A scalar counter from `begin` while it is below `end`, or for ever."""
+    fn = f.fn
+    body, exits = fn.fresh("loop"), LoopExits(fn.fresh("done"), fn.fresh("next"))
+    entered, before = integer(f, "icmp slt", begin, end).text if end else "true", fn.block
+    fn.do(f"br i1 {entered}, label %{body}, label %{exits.leave}")
+    fn.start(body)
+    following = f"%{body}.next"
+    counter = fn.emit(f"phi i64 [{begin.text}, %{before}], [{following}, %{exits.again}]")
+    with f.scope():
+        yield Value(counter), exits
+    f.join(exits.again)
+    fn.do(f"{following} = add nsw i64 {counter}, {step}")
+    more = fn.emit(f"icmp slt i64 {following}, {end.text}") if end else "true"
+    fn.do(f"br i1 {more}, label %{body}, label %{exits.leave}")
+    fn.start(exits.leave)
+
+
+def _mask_slot(f: Frame) -> str:
+    slot = f.fn.alloca(f.mask_type)
+    f.fn.do(f"store {f.mask_type} zeroinitializer, ptr {slot}")
+    return slot
+
+
+def _repeat(f: Frame, loop: ir.For | ir.While, begin: Value, end: Value | None) -> None:
+    """A loop whose counter is the same in all lanes, though some lanes may finish before others."""
+    jumping = f.lanes > 1 and any(map(jumps, loop.body))
+    finished = _mask_slot(f) if jumping else ""
+    with _turns(f, begin, end if end and not end.varying else None, 1) as (counter, exits):
+        if isinstance(loop, ir.For):
+            f.bind(loop.var, counter)
+        if jumping:
+            f.mask = f.restrict(f.invert(f.fn.emit(f"load {f.mask_type}, ptr {finished}")))
+        if end and end.varying:
+            f.mask = f.restrict(integer(f, "icmp slt", counter, end).text)
+        if jumping or (end and end.varying):
+            running = f.fn.fresh("running")
+            f.fn.do(f"br i1 {f.any(f.active)}, label %{running}, label %{exits.leave}")
+            f.fn.start(running)
+        f.loops.append(LoopExits(finished, _mask_slot(f)) if jumping else exits)
+        write_block(f, loop.body)
+        f.loops.pop()
+
+
+def _vector_range(f: Frame, loop: ir.For, begin: Value, end: Value) -> None:
+    """Whole vectors first, then the rest under a mask, a register at a time."""
+    lanes, target = loop.schedule.lanes, f.context.module.target
+    count = loop.count.constant
+    if count is not None and count % lanes == 0 and (loop.schedule.work is not None or begin.text == "0"):
+        return _vectors(f, loop, begin, end, lanes, masked=False)
+    if not (target.has_masks and code_size(loop.body) > _MASKED_THROUGHOUT):
+        spare = integer(f, "and", integer(f, "sub", end, begin), Value(str(lanes - 1)))
+        middle = integer(f, "sub", end, spare)
+        with f.when(integer(f, "icmp slt", begin, end).text):
+            _vectors(f, loop, begin, middle, lanes, masked=False)
+            _vectors(f, loop, middle, end, lanes // loop.schedule.registers, masked=True)
+        return None
+    return _vectors(f, loop, begin, end, lanes, masked=True)
+
+
+def _vectors(f: Frame, loop: ir.For, begin: Value, end: Value, lanes: int, masked: bool) -> None:
+    cells = {
+        buffer: use.kind
+        for buffer, group in body_accesses(loop).items()
+        for use in group
+        if use.kind not in ("read", "write") and use.index == ZERO
+    }
+    with f.when(integer(f, "icmp slt", begin, end).text if cells else "true"):
+        f.lanes, f.lane_var = lanes, loop.var
+        for cell, combine in cells.items():
+            access.start_partial(f, cell, Value(constant(neutral(combine, cell.dtype))))
+        with _turns(f, begin, end, lanes) as (counter, _):
+            f.bind(loop.var, counter)
+            f.mask = _first_lanes(f, integer(f, "sub", end, counter).text) if masked else None
+            f.loops.append(LoopExits("", _mask_slot(f) if leaves_early(loop) else ""))
+            write_block(f, loop.body)
+            f.loops.pop()
+        for cell, combine in cells.items():
+            f.lanes = lanes
+            access.finish_partial(f, cell, combine)
+        f.lanes, f.lane_var = 1, None
+
+
+def _first_lanes(f: Frame, remaining: str) -> str:
+    """A mask of the first `remaining` lanes, of which there is at least one."""
+    count = f.fn.call("i64", "llvm.umin.i64", [("i64", remaining), ("i64", str(f.lanes))])
+    if f.context.module.target.has_masks:
+        bits = f.fn.emit(f"lshr i64 -1, {f.fn.emit(f'sub i64 64, {count}')}")
+        bits = bits if f.lanes == 64 else f.fn.emit(f"trunc i64 {bits} to i{f.lanes}")
+        return f.fn.emit(f"bitcast i{f.lanes} {bits} to {f.mask_type}")
+    narrow = widened(f, Value(f.fn.emit(f"trunc i64 {count} to i32")), I32)
+    return f.fn.emit(f"icmp slt <{f.lanes} x i32> {ramp(f.lanes, 1, 'i32')}, {narrow}")

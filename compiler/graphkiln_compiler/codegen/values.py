@@ -1,0 +1,139 @@
+"""Evaluates operands and operations, as one scalar where all lanes agree and as a vector where they may not."""
+
+import numpy as np
+
+from graphkiln_compiler.codegen import operations
+from graphkiln_compiler.codegen.frame import Frame, Value
+from graphkiln_compiler.codegen.text import literal, scalar_type, suffix, value_type
+from graphkiln_compiler.errors import CompilerBug
+from graphkiln_compiler.ir.expressions import Const, Expr, Op
+from graphkiln_compiler.ir.index import Atom, Index, Monomial
+from graphkiln_compiler.ir.types import BF16, BOOL, I64, DType, Var
+
+_OUTLINED_ABOVE = 8  # instructions
+
+
+def widened(f: Frame, value: Value, dtype: DType) -> str:
+    """The value in every lane."""
+    if value.varying or f.lanes == 1:
+        return value.text
+    element, vector = scalar_type(dtype), value_type(dtype, f.lanes)
+    if not value.text.startswith("%"):
+        return f"splat ({element} {value.text})"
+    first = f.pure(f"insertelement {vector} poison, {element} {value.text}, i64 0")
+    return f.pure(f"shufflevector {vector} {first}, {vector} poison, <{f.lanes} x i32> zeroinitializer")
+
+
+def ramp(lanes: int, step: int = 1, element: str = "i64", start: int = 0) -> str:
+    return "<" + ", ".join(f"{element} {I64.wrap(start + lane * step)}" for lane in range(lanes)) + ">"
+
+
+def constant(value: Const) -> str:
+    if value.dtype is BF16:
+        return literal(BF16, int(np.float32(value.value).view(np.uint32)) >> 16)
+    return literal(value.dtype, int(np.float16(value.value).view(np.uint16)) if value.dtype.is_half else value.value)
+
+
+def evaluate(f: Frame, value: Expr) -> Value:
+    match value:
+        case Var():
+            return _atom(f, value, None)
+        case Index():
+            return _polynomial(f, value, None)
+        case Const():
+            return Value(constant(value))
+        case Op():
+            return operate(f, value.name, value.dtype, [(evaluate(f, arg), arg.dtype) for arg in value.args])
+    raise CompilerBug(f"a load is nested in an expression: {value}")
+
+
+def operate(f: Frame, name: str, dtype: DType, args: list[tuple[Value, DType]]) -> Value:
+    varying = any(value.varying for value, _ in args)
+    texts = [widened(f, value, kind) if varying else value.text for value, kind in args]
+    shared = f.context.plain or f.context.outlined_math
+    outlined = shared and operations.cost(name, args[-1][1]) > _OUTLINED_ABOVE
+    emit = operations.emit_outlined if outlined else operations.emit
+    return Value(emit(f.fn, name, dtype, args[-1][1], f.lanes if varying else 1, texts, f.context.fast), varying)
+
+
+def varies(f: Frame, value: Index) -> bool:
+    return f.lanes > 1 and any(var is f.lane_var or f.values[var].varying for var in value.vars)
+
+
+def exactly(f: Frame, value: Index) -> tuple[Value, Value]:
+    """The value, and whether anything overflowed or was divided by zero on the way."""
+    troubles: list[Value] = []
+    result = _polynomial(f, value, troubles)
+    failed = troubles.pop() if troubles else Value("false")
+    for trouble in troubles:
+        failed = integer(f, "or", failed, trouble, BOOL)
+    return result, failed
+
+
+def integer(f: Frame, instruction: str, a: Value, b: Value, dtype: DType = I64) -> Value:
+    """A two-operand instruction or comparison."""
+    if not (a.varying or b.varying):
+        return Value(f.pure(f"{instruction} {scalar_type(dtype)} {a.text}, {b.text}"))
+    operands = f"{widened(f, a, dtype)}, {widened(f, b, dtype)}"
+    return Value(f.pure(f"{instruction} {value_type(dtype, f.lanes)} {operands}"), True)
+
+
+def _arithmetic(f: Frame, name: str, a: Value, b: Value, troubles: list[Value] | None) -> Value:
+    if troubles is None:
+        return integer(f, name, a, b)
+    varying = a.varying or b.varying
+    lanes = f.lanes if varying else 1
+    kind = value_type(I64, lanes)
+    pair, callee = f"{{{kind}, {value_type(BOOL, lanes)}}}", f"llvm.s{name}.with.overflow.{suffix(I64, lanes)}"
+    f.context.module.parts.setdefault(callee, f"declare {pair} @{callee}({kind}, {kind})")
+    x, y = (widened(f, side, I64) if varying else side.text for side in (a, b))
+    both = f.pure(f"call {pair} @{callee}({kind} {x}, {kind} {y})")
+    troubles.append(Value(f.pure(f"extractvalue {pair} {both}, 1"), varying))
+    return Value(f.pure(f"extractvalue {pair} {both}, 0"), varying)
+
+
+def _rank(f: Frame, atom: Atom) -> int:
+    if isinstance(atom, Var):
+        return f.ranks[atom] + (1 << 40 if atom is f.lane_var or f.values[atom].varying else 0)
+    return max((_rank(f, var) for var in atom.vars), default=0)
+
+
+def _polynomial(f: Frame, value: Index, troubles: list[Value] | None) -> Value:
+    """Takes what changes least first, so that LLVM finds whole prefixes to hoist."""
+
+    def order(term: tuple[Monomial, int]) -> list[int]:
+        return sorted((_rank(f, atom) for atom in term[0]), reverse=True)
+
+    total: Value | None = None
+    for monomial, coefficient in sorted(value.terms.items(), key=order):
+        if troubles is not None and coefficient != I64.wrap(coefficient):
+            troubles.append(Value("true"))
+        subtract = coefficient == -1 and total is not None and bool(monomial)
+        term = None if monomial and (coefficient == 1 or subtract) else Value(str(I64.wrap(coefficient)))
+        for atom in sorted(monomial, key=lambda atom: _rank(f, atom)):
+            factor = _atom(f, atom, troubles)
+            term = factor if term is None else _arithmetic(f, "mul", factor, term, troubles)
+        assert term is not None
+        total = term if total is None else _arithmetic(f, "sub" if subtract else "add", total, term, troubles)
+    return total or Value("0")
+
+
+def _atom(f: Frame, atom: Atom, troubles: list[Value] | None) -> Value:
+    if atom is f.lane_var and f.lanes > 1:
+        return integer(f, "add", f.values[atom], Value(ramp(f.lanes), True))
+    if isinstance(atom, Var):
+        return f.values[atom]
+    a, b = _polynomial(f, atom.a, troubles), _polynomial(f, atom.b, troubles)
+    if troubles is not None and atom.op in ("div", "mod") and (atom.b.constant or 0) <= 0:
+        lowest = integer(f, "icmp eq", a, Value(str(I64.lowest)))
+        troubles.append(integer(f, "and", lowest, integer(f, "icmp eq", b, Value("-1")), BOOL))
+        troubles.append(integer(f, "icmp eq", b, Value("0")))
+    return operate(f, "rem" if atom.op == "mod" else atom.op, I64, [(a, I64), (b, I64)])
+
+
+def in_first_lane(f: Frame, value: Index) -> str:
+    """For an index in which only the vector loop's own variable varies."""
+    lane_var, f.lane_var = f.lane_var, None
+    result = _polynomial(f, value, None)
+    f.lane_var = lane_var
+    return result.text

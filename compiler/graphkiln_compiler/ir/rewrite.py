@@ -1,0 +1,190 @@
+"""Generic walks over statements. They expect flat expressions, as `simplify` leaves them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+from graphkiln_compiler.ir.expressions import Expr, Load, Op
+from graphkiln_compiler.ir.index import Index
+from graphkiln_compiler.ir.statements import (
+    Alias,
+    Alloc,
+    Block,
+    Check,
+    For,
+    If,
+    Let,
+    MatMul,
+    Matrix,
+    Resize,
+    Statement,
+    Store,
+    While,
+)
+from graphkiln_compiler.ir.types import Buffer, Var
+
+Place = tuple[Buffer, Index]
+
+
+def blocks(statement: Statement) -> tuple[Block, ...]:
+    if isinstance(statement, For | While):
+        return (statement.body,)
+    return (statement.then, statement.orelse) if isinstance(statement, If) else ()
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement at any depth, in program order."""
+    pending = list(reversed(block))
+    while pending:
+        statement = pending.pop()
+        yield statement
+        for inner in reversed(blocks(statement)):
+            pending.extend(reversed(inner))
+
+
+def with_body(loop: For, body: Block) -> For:
+    return loop if body == loop.body else For(loop.var, loop.count, body, loop.label, loop.schedule)
+
+
+def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    match statement:
+        case For():
+            return with_body(statement, change(statement.body))
+        case While():
+            return While(change(statement.body))
+        case If():
+            return If(statement.condition, change(statement.then), change(statement.orelse))
+    return statement
+
+
+def perfect_nest(loop: For) -> list[For]:
+    """The loop, and those that it holds with nothing beside them."""
+    nest = [loop]
+    while len(nest[-1].body) == 1 and isinstance(inner := nest[-1].body[0], For):
+        nest.append(inner)
+    return nest
+
+
+def operands(statement: Statement) -> tuple[Expr, ...]:
+    """The variables, constants and indices that the statement itself evaluates."""
+    match statement:
+        case Let(value=value):
+            return value.args if isinstance(value, Op) else (value.index if isinstance(value, Load) else value,)
+        case Store():
+            return (statement.index, statement.value)
+        case For():
+            return (statement.count,)
+        case Alloc() | Resize():
+            return (statement.extent,)
+        case Check():
+            return (statement.index, statement.extent)
+        case If():
+            return (statement.condition,)
+        case Alias():
+            return (statement.selector,)
+        case MatMul(c=c, a=a, b=b, m=m, n=n, k=k):
+            layouts = (part for x in (c, a, b) for part in (x.offset, x.row_stride, x.column_stride))
+            return (m, n, k, statement.alpha, statement.beta, *layouts)
+    return ()
+
+
+def place(statement: Statement) -> Place | None:
+    """The element that a load or store touches."""
+    if isinstance(statement, Store):
+        return statement.buffer, statement.index
+    if isinstance(statement, Let) and isinstance(statement.value, Load):
+        return statement.value.buffer, statement.value.index
+    return None
+
+
+class Rewriter:
+    """Copies statements, passing each part through a method that subclasses override."""
+
+    def index(self, value: Index) -> Index:
+        return value
+
+    def place(self, buffer: Buffer, at: Index) -> Place:
+        return buffer, self.index(at)
+
+    def expression(self, value: Expr) -> Expr:
+        match value:
+            case Index():
+                return self.index(value)
+            case Op():
+                return Op(value.name, value.dtype, tuple([self.expression(arg) for arg in value.args]))
+            case Load():
+                return Load(*self.place(value.buffer, value.index))
+        return value
+
+    def matrix(self, x: Matrix) -> Matrix:
+        return Matrix(*self.place(x.buffer, x.offset), self.index(x.row_stride), self.index(x.column_stride))
+
+    def block(self, block: Block) -> Block:
+        return tuple([self.statement(statement) for statement in block])
+
+    def statement(self, s: Statement) -> Statement:
+        match s:
+            case Let():
+                return Let(s.var, self.expression(s.value))
+            case Store():
+                return Store(*self.place(s.buffer, s.index), self.expression(s.value), s.combine)
+            case For():
+                return For(s.var, self.index(s.count), self.block(s.body), s.label, s.schedule)
+            case Alloc() | Resize():
+                return replace(s, extent=self.index(s.extent))
+            case Check():
+                return replace(s, index=self.index(s.index), extent=self.index(s.extent))
+            case If():
+                return If(self.expression(s.condition), self.block(s.then), self.block(s.orelse))
+            case While():
+                return While(self.block(s.body))
+            case Alias():
+                return replace(s, selector=self.index(s.selector))
+            case MatMul():
+                c, a, b = map(self.matrix, (s.c, s.a, s.b))
+                m, n, k = map(self.index, (s.m, s.n, s.k))
+                return MatMul(c, a, b, m, n, k, self.expression(s.alpha), self.expression(s.beta))
+        return s
+
+
+class _Reindexer(Rewriter):
+    def __init__(self, change: Callable[[Index], Index]) -> None:
+        self.change = change
+
+    def index(self, value: Index) -> Index:
+        return self.change(value)
+
+
+def reindex(block: Block, change: Callable[[Index], Index]) -> Block:
+    return _Reindexer(change).block(block)
+
+
+def substitute(block: Block, values: Mapping[Var, Index]) -> Block:
+    return reindex(block, lambda value: value.substitute(values))
+
+
+class _Mover(Rewriter):
+    def __init__(self, moves: Mapping[Buffer, tuple[Buffer, Index]]) -> None:
+        self.moves = moves
+
+    def place(self, buffer: Buffer, at: Index) -> Place:
+        if buffer not in self.moves:
+            return buffer, at
+        target, shift = self.moves[buffer]
+        return target, at + shift
+
+
+def move(block: Block, moves: Mapping[Buffer, tuple[Buffer, Index]]) -> Block:
+    """Sends each access to a key of `moves` to another buffer, with a shift added to its index."""
+    return _Mover(moves).block(block) if moves else block
+
+
+class _Redirector(Rewriter):
+    def __init__(self, places: Mapping[Place, Place]) -> None:
+        self.places = places
+
+    def place(self, buffer: Buffer, at: Index) -> Place:
+        return self.places.get((buffer, at), (buffer, at))
+
+
+def redirect(block: Block, places: Mapping[Place, Place]) -> Block:
+    return _Redirector(places).block(block)

@@ -1,0 +1,132 @@
+"""Takes out of a loop what is the same in every turn: values, loads, checks, and elements that it accumulates into."""
+
+from graphkiln_compiler.analysis.dependences import Access, body_accesses, disjoint
+from graphkiln_compiler.analysis.effects import effects, jumps, own_uses
+from graphkiln_compiler.analysis.facts import Facts, map_nested
+from graphkiln_compiler.ir.expressions import Load, Op, const
+from graphkiln_compiler.ir.index import ONE, ZERO, Index
+from graphkiln_compiler.ir.rewrite import Place, operands, place, redirect, walk, with_body
+from graphkiln_compiler.ir.statements import Alloc, Block, Check, For, If, Let, MatMul, Statement, Store
+from graphkiln_compiler.ir.types import BOOL, Buffer, Var
+
+# These would turn a last-bit change in a quotient into a different answer.
+_DISCONTINUOUS = frozenset(["floor", "ceil", "trunc", "round", "roundeven", "rem", "remainder", "eq", "ne", "lt", "le"])
+
+
+def hoist(block: Block, facts: Facts, fast: bool) -> Block:
+    everything = list(walk(block))
+    cells = {s.buffer for s in everything if isinstance(s, Alloc) and s.extent == ONE and not s.buffer.pinned}
+    return _Hoister(cells, fast and not any(map(_is_discontinuous, everything))).block(block, facts)
+
+
+def _is_discontinuous(s: Statement) -> bool:
+    if not isinstance(s, Let) or not isinstance(value := s.value, Op) or not value.args[0].dtype.is_float:
+        return False
+    return value.name in _DISCONTINUOUS or (value.name == "cast" and not value.dtype.is_float)
+
+
+class _Hoister:
+    def __init__(self, cells: set[Buffer], reciprocals: bool) -> None:
+        self.cells = cells
+        self.reciprocals = reciprocals
+
+    def block(self, block: Block, facts: Facts) -> Block:
+        out: list[Statement] = []
+        for s in map_nested(block, facts, self.block):
+            out += self._loop(s, facts) if isinstance(s, For) else (s,)
+        return tuple(out)
+
+    def _loop(self, loop: For, facts: Facts) -> Block:
+        before, loop = self._invariants(loop, facts.inside(loop))
+        setup, loop, finish = self._accumulators(loop, facts.inside(loop))
+        result = (*before, *setup, loop, *finish)
+        if facts.holds(loop.count - 1) or not (setup or any(map(self._can_fault, before))):
+            return result
+        runs = Var(BOOL)
+        return Let(runs, Op("lt", BOOL, (ZERO, loop.count))), If(runs, result)
+
+    def _can_fault(self, s: Statement) -> bool:
+        if (where := place(s)) is not None:
+            return not (where[0] in self.cells and where[1] == ZERO)
+        divides = isinstance(s, Let) and isinstance(s.value, Op) and s.value.name in ("div", "rem")
+        if isinstance(s, Check) or (divides and isinstance(s, Let) and s.var.dtype.is_integer):
+            return True
+        return any(isinstance(x, Index) and x.calls for x in operands(s))
+
+    def _invariants(self, loop: For, inside: Facts) -> tuple[Block, For]:
+        varying, private = {loop.var}, {s.buffer for s in loop.body if isinstance(s, Alloc)}
+        before: list[Statement] = []
+        body: list[Statement] = []
+        stopped = False  # whether a jump that stays may keep later statements from running
+        checked: list[Check] = []
+        for s in loop.body:
+            movable = isinstance(s, Let | Check) and varying.isdisjoint(own_uses(s))
+            if movable and (where := place(s)):
+                movable = where[0] not in private and _is_constant(where, loop, inside)
+            if movable and not (self._can_fault(s) and (stopped or _may_rely_on(s, checked))):
+                before.append(s)
+                continue
+            stopped = stopped or jumps(s)
+            if isinstance(s, Check):
+                checked.append(s)
+            if isinstance(s, Let):
+                varying.add(s.var)
+                s = self._by_reciprocal(s, varying, before)
+            body.append(s)
+        return tuple(before), with_body(loop, tuple(body))
+
+    def _by_reciprocal(self, s: Let, varying: set[Var], before: list[Statement]) -> Let:
+        value = s.value
+        if not (self.reciprocals and isinstance(value, Op) and value.name == "div" and value.dtype.is_float):
+            return s
+        if value.args[1] in varying:
+            return s
+        inverse = Var(value.dtype)
+        before.append(Let(inverse, Op("div", value.dtype, (const(value.dtype, 1), value.args[1]))))
+        return Let(s.var, Op("mul", value.dtype, (value.args[0], inverse)))
+
+    def _accumulators(self, loop: For, inside: Facts) -> tuple[Block, For, Block]:
+        moved: dict[Place, Place] = {}
+        setup: list[Statement] = []
+        finish: list[Statement] = []
+        checked: list[Check] = []
+        for s in loop.body if not effects(loop).jumps else ():
+            if jumps(s):
+                break
+            if isinstance(s, Check):
+                checked.append(s)
+            if not isinstance(s, Store) or (where := (s.buffer, s.index)) in moved or s.buffer in self.cells:
+                continue
+            if _may_rely_on(s, checked) or not _is_isolated(where, loop, inside):
+                continue
+            cell, first, last = Buffer(s.buffer.dtype), Var(s.buffer.dtype), Var(s.buffer.dtype)
+            self.cells.add(cell)
+            moved[where] = (cell, ZERO)
+            setup += (Alloc(cell, ONE, zeroed=False), Let(first, Load(*where)), Store(cell, ZERO, first))
+            finish += (Let(last, Load(cell, ZERO)), Store(*where, last))
+        return tuple(setup), with_body(loop, redirect(loop.body, moved)) if moved else loop, tuple(finish)
+
+
+def _may_rely_on(s: Statement, checks: list[Check]) -> bool:
+    where = place(s)
+    return any(where is None or check.index == where[1] for check in checks)
+
+
+def _is_constant(where: Place, loop: For, inside: Facts) -> bool:
+    family = where[0].family
+    if family not in effects(loop).writes:
+        return True
+    writes = (access for access in body_accesses(loop)[family] if access.kind != "read")
+    return not family.pinned and all(disjoint(Access(where[1], "read"), write, inside) for write in writes)
+
+
+def _is_isolated(where: Place, loop: For, inside: Facts) -> bool:
+    """Whether it is one element throughout the loop, which only accumulates into it."""
+    buffer, at = where
+    group = body_accesses(loop).get(buffer, {})
+    own = [access for access in group if access.index == at]
+    if buffer.pinned or loop.var in at.vars or not own or any(access.kind in ("read", "write") for access in own):
+        return False
+    if any(isinstance(s, MatMul) for s in walk(loop.body)):
+        return False
+    return all(disjoint(own[0], access, inside) for access in group if access.index != at)

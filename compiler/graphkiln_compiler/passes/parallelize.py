@@ -1,0 +1,152 @@
+"""Puts the outermost loop that allows it on threads.
+
+A reduction is cut into chunks by its size alone, and their results are combined in order, so that the answer is the
+same bit for bit on any number of threads.
+"""
+
+from dataclasses import replace
+
+from graphkiln_compiler.analysis.costs import operation_cost
+from graphkiln_compiler.analysis.dependences import body_accesses, carried, span
+from graphkiln_compiler.analysis.effects import leaves_early
+from graphkiln_compiler.analysis.facts import Facts, map_nested
+from graphkiln_compiler.codegen.target import Target
+from graphkiln_compiler.ir.builder import Builder
+from graphkiln_compiler.ir.expressions import Const, Load, Op, neutral
+from graphkiln_compiler.ir.index import ONE, ZERO, Index, div, index, maximum, minimum
+from graphkiln_compiler.ir.rewrite import blocks, move, substitute, walk
+from graphkiln_compiler.ir.statements import Alloc, Block, Check, For, Let, MatMul, Schedule, Statement, Store, While
+from graphkiln_compiler.ir.types import Buffer, Var
+
+_SCALE = 64  # work is summed in 64ths of a cycle, so that a lane's share is a whole number
+_WORTH_THREADS = 8_000  # cycles
+_CHUNK_WORK = 40_000
+_MAX_CHUNKS = 16
+_GUESSED_TURNS = 32
+
+Window = tuple[Index, Index]  # (start, length)
+
+
+def parallelize(block: Block, facts: Facts, target: Target, fast: bool) -> Block:
+    return _Threader(target, fast).block(block, facts)
+
+
+def _work(block: Block, known: frozenset[Var], lanes: int) -> Index:
+    """In terms of the `known` variables alone."""
+    total = ZERO
+    for s in block:
+        if isinstance(s, For):
+            total += _guess(s.count, known) * _work(s.body, known, max(lanes, min(s.schedule.lanes, 16)))
+        elif isinstance(s, MatMul):
+            total += _guess(s.m, known) * _guess(s.n, known) * _guess(s.k, known) * 2 + 200 * _SCALE
+        else:
+            own = operation_cost(s.value) if isinstance(s, Let) and isinstance(s.value, Op) else 1
+            inner = sum((_work(inner, known, lanes) for inner in blocks(s)), ZERO)
+            total += inner * (_GUESSED_TURNS if isinstance(s, While) else 1) + own * _SCALE // lanes
+    return total if len(total.terms) <= 16 and all(len(m) <= 8 for m in total.terms) else index(_WORTH_THREADS * _SCALE)
+
+
+def _guess(count: Index, known: frozenset[Var]) -> Index:
+    return count if count.vars <= known and len(count.terms) <= 3 else index(_GUESSED_TURNS)
+
+
+class _Threader:
+    def __init__(self, target: Target, fast: bool) -> None:
+        self.fast = fast
+        self.vector_bytes = target.vector_bytes
+
+    def block(self, block: Block, facts: Facts) -> Block:
+        out: list[Statement] = []
+        for s in block:
+            threaded = self._loop(s, facts) if isinstance(s, For) else None
+            if threaded is None and not (isinstance(s, For) and s.schedule.lanes > 1):
+                threaded = map_nested((s,), facts, self.block)
+            out += threaded or (s,)
+        return tuple(out)
+
+    def _loop(self, loop: For, facts: Facts) -> Block | None:
+        ties = carried(loop, facts)
+        if ties.obstacle or not ties.may_reorder(self.fast):
+            return None
+        # Inside a serial nest a call to the pool would cost more than most vector loops do.
+        if len(facts.loops) > 1 and not any(isinstance(s, For | MatMul) for s in loop.body):
+            return None
+        known = facts.arguments.vars | {var for var, _ in facts.loops}
+        each = _work(loop.body, known, min(loop.schedule.lanes, 16))
+        total = (each * loop.count).constant
+        if total is not None and total < _WORTH_THREADS * _SCALE:
+            return (loop,)
+        if ties.is_parallel:
+            work = div(each * loop.schedule.lanes, _SCALE) + 1
+            return (replace(loop, schedule=replace(loop.schedule, work=work)),)
+        windows = {buffer: _window(loop, buffer, facts) for buffer in ties.reductions}
+        found = {buffer: window for buffer, window in windows.items() if window}
+        if len(found) < len(windows) or facts.loops or leaves_early(loop) or not facts.is_tame(loop.count):
+            return None
+        return self._in_chunks(loop, found, ties.reductions, each)
+
+    def _in_chunks(self, loop: For, windows: dict[Buffer, Window], combiners: dict[Buffer, str], each: Index) -> Block:
+        b = Builder()
+        lanes = loop.schedule.lanes
+        overhead = sum((length for _, length in windows.values()), ZERO) * 2 + _CHUNK_WORK
+        wanted = maximum(minimum(div(loop.count * each, maximum(overhead * _SCALE, 1)), _MAX_CHUNKS), 1)
+        size = _named(b, (div(maximum(loop.count, 1) - 1, _named(b, wanted) * lanes) + 1) * lanes)
+        chunks = _named(b, div(maximum(loop.count, 1) - 1, size) + 1)
+        partials = {buffer: _uncleared(b, buffer, chunks * length) for buffer, (_, length) in windows.items()}
+        chunk = Var()
+        with b.block() as body:
+            own = {buffer: _uncleared(b, buffer, length) for buffer, (_, length) in windows.items()}
+            for buffer, (_, length) in windows.items():
+                self._each(b, length, Load(own[buffer], ZERO), neutral(combiners[buffer], buffer.dtype))
+            turn = Var()
+            inner = substitute(loop.body, {loop.var: size * chunk + turn})
+            inner = move(inner, {buffer: (own[buffer], -start) for buffer, (start, _) in windows.items()})
+            b.add(For(turn, minimum(size, loop.count - size * chunk), inner, loop.label, loop.schedule))
+            for buffer, (_, length) in windows.items():
+                self._each(b, length, Load(partials[buffer], length * chunk), Load(own[buffer], ZERO))
+        b.add(For(chunk, chunks, tuple(body), loop.label, Schedule(work=div(each * size, _SCALE) + 1)))
+        with b.loop(chunks) as done:
+            for buffer, (start, length) in windows.items():
+                self._each(b, length, Load(buffer, start), Load(partials[buffer], length * done), combiners[buffer])
+        return b.finish()
+
+    def _each(self, b: Builder, length: Index, target: Load, source: Load | Const, combine: str | None = None) -> None:
+        """Stores to `length` elements from `target` on."""
+        var = Var()
+        at = ZERO if length == ONE else index(var)
+        with b.block() as body:
+            value = b.let(Load(source.buffer, source.index + at)) if isinstance(source, Load) else source
+            b.add(Store(target.buffer, target.index + at, value, combine))
+        lanes = self.vector_bytes // target.dtype.size
+        b.add(*(body if length == ONE else [For(var, length, tuple(body), schedule=Schedule(lanes))]))
+
+
+def _named(b: Builder, value: Index) -> Index:
+    if value.constant is not None:
+        return value
+    var = Var()
+    b.add(Let(var, value))
+    return index(var)
+
+
+def _uncleared(b: Builder, like: Buffer, extent: Index) -> Buffer:
+    buffer = Buffer(like.dtype)
+    b.add(Alloc(buffer, extent, zeroed=False))
+    return buffer
+
+
+def _window(loop: For, buffer: Buffer, facts: Facts) -> Window | None:
+    """The elements that the loop accumulates into, if they are one range and all of it is known to exist."""
+    inside = facts.inside(loop)
+    group = list(body_accesses(loop)[buffer])
+    if (
+        len(group) != 1
+        or group[0].index is None
+        or any(isinstance(s, Check) and s.array == buffer.name for s in walk(loop.body))
+    ):
+        return None
+    ends = span(group[0].index, group[0].loops, inside)
+    counts = [loop.count, *(s.count for s in walk(loop.body) if isinstance(s, For))]
+    if ends is None or (group[0].index.vars and not all(facts.holds(count - 1) for count in counts)):
+        return None
+    return ends[0], ends[1] - ends[0] + 1

@@ -1,0 +1,74 @@
+"""Gives nests the shape that vectors want: tiny loops unrolled, unit strides innermost, dense nests as one loop."""
+
+from graphkiln_compiler.analysis.costs import code_size
+from graphkiln_compiler.analysis.dependences import body_accesses, carried
+from graphkiln_compiler.analysis.effects import effects, leaves_early
+from graphkiln_compiler.analysis.facts import Facts, map_nested
+from graphkiln_compiler.ir.index import ONE, ZERO, Index, index
+from graphkiln_compiler.ir.rewrite import operands, substitute, walk
+from graphkiln_compiler.ir.statements import Alloc, Block, For, Statement, Store
+from graphkiln_compiler.ir.types import Var
+
+_UNROLLED_TURNS = 4
+_UNROLLED_SIZE = 96
+
+
+def reshape_loops(block: Block, facts: Facts) -> Block:
+    """`simplify` must follow: unrolling binds a variable many times."""
+    out: list[Statement] = []
+    for s in map_nested(block, facts, reshape_loops):
+        if isinstance(s, For):
+            s = _collapsed(s, facts) or _interchanged(s, facts) or s
+        out += _unrolled(s, facts) if isinstance(s, For) else (s,)
+    return tuple(out)
+
+
+def _unrolled(loop: For, facts: Facts) -> Block:
+    turns = loop.count.constant
+    if not facts.loops or turns is None or turns > _UNROLLED_TURNS or leaves_early(loop):
+        return (loop,)
+    if turns * code_size(loop.body) > _UNROLLED_SIZE or any(isinstance(s, For | Alloc) for s in walk(loop.body)):
+        return (loop,)
+    return tuple(s for turn in range(turns) for s in substitute(loop.body, {loop.var: index(turn)}))
+
+
+def _only_loop(outer: For) -> For | None:
+    inner = outer.body[0] if len(outer.body) == 1 else None
+    rectangular = isinstance(inner, For) and outer.var not in inner.count.vars
+    return inner if rectangular and isinstance(inner, For) and not leaves_early(inner) else None
+
+
+def _collapsed(outer: For, facts: Facts) -> For | None:
+    inner = _only_loop(outer)
+    if inner is None or effects(outer).checks or not facts.holds(inner.count):
+        return None
+    statements = list(walk(inner.body))
+    for value in {x for s in statements for x in operands(s) if isinstance(x, Index)}:
+        along, across = value.linear(inner.var), value.linear(outer.var)
+        if along is None or across is None or across[0] != along[0] * inner.count:
+            return None
+    # One access that moves with the loops, and is known to be in bounds, shows that their product fits.
+    moving = (a.index.linear(inner.var) for group in body_accesses(inner).values() for a in group if a.index)
+    if not any(parts and parts[0] == ONE for parts in moving) or not any(isinstance(s, Store) for s in statements):
+        return None
+    return For(inner.var, outer.count * inner.count, substitute(inner.body, {outer.var: ZERO}), outer.label)
+
+
+def _interchanged(outer: For, facts: Facts) -> For | None:
+    inner = _only_loop(outer)
+    if inner is None or any(isinstance(s, For) for s in walk(inner.body)):
+        return None
+    if _strided(inner, outer.var) >= _strided(inner, inner.var) or not carried(outer, facts).is_parallel:
+        return None
+    return For(inner.var, inner.count, (For(outer.var, outer.count, inner.body, outer.label),), outer.label)
+
+
+def _strided(loop: For, var: Var) -> int:
+    """What the accesses that `var` moves in steps other than 1 cost."""
+    total = 0
+    for group in body_accesses(loop).values():
+        for access in group:
+            parts = access.index.linear(var) if access.index else None
+            if parts is None or parts[0].constant not in (0, 1, -1):
+                total += 2 if access.kind == "read" else 3
+    return total

@@ -1,0 +1,158 @@
+"""Picks, in each nest, the loop whose iterations become vector lanes. It need not be the innermost."""
+
+from collections.abc import Iterator
+from math import ceil
+
+from graphkiln_compiler.analysis.costs import code_size, operation_cost
+from graphkiln_compiler.analysis.dependences import body_accesses, carried
+from graphkiln_compiler.analysis.effects import own_uses
+from graphkiln_compiler.analysis.facts import Facts
+from graphkiln_compiler.codegen.target import Target
+from graphkiln_compiler.ir.expressions import Op
+from graphkiln_compiler.ir.index import ONE, ZERO, Index
+from graphkiln_compiler.ir.rewrite import blocks, place, walk
+from graphkiln_compiler.ir.statements import (
+    Alias,
+    Alloc,
+    Block,
+    For,
+    If,
+    Let,
+    MatMul,
+    Resize,
+    Schedule,
+    Statement,
+    While,
+)
+from graphkiln_compiler.ir.types import BOOL, I64, Buffer, DType, Var
+
+_UNKNOWN_TURNS = 128
+_WHILE_TURNS = 8
+_FINISH = 12  # folding a vector of partial results into one
+_CHEAP = 16  # a body this small is limited by its accumulator's latency, so it gets several
+
+
+def vectorize(block: Block, facts: Facts, target: Target, fast: bool) -> Block:
+    cells = {s.buffer for s in walk(block) if isinstance(s, Alloc) and s.extent == ONE and not s.buffer.pinned}
+    return _Chooser(target, fast, cells).block(block, facts)[0]
+
+
+def _turns(count: Index) -> int:
+    return _UNKNOWN_TURNS if count.constant is None else min(max(count.constant, 1), 1 << 20)
+
+
+class _Chooser:
+    def __init__(self, target: Target, fast: bool, cells: set[Buffer]) -> None:
+        self.target, self.fast, self.cells = target, fast, cells
+
+    def block(self, block: Block, facts: Facts) -> tuple[Block, float]:
+        chosen = [self._statement(s, facts) for s in block]
+        return tuple(s for s, _ in chosen), sum(cost for _, cost in chosen)
+
+    def _statement(self, s: Statement, facts: Facts) -> tuple[Statement, float]:
+        match s:
+            case For():
+                return self._loop(s, facts)
+            case While():
+                body, cost = self.block(s.body, facts)
+                return While(body), cost * _WHILE_TURNS
+            case If():
+                (then, a), (orelse, b) = self.block(s.then, facts), self.block(s.orelse, facts)
+                return If(s.condition, then, orelse), 1 + a + b
+            case Let(value=Op() as value):
+                return s, operation_cost(value)
+        return s, 1
+
+    def _loop(self, loop: For, facts: Facts) -> tuple[For, float]:
+        body, each = self.block(loop.body, facts.inside(loop))
+        scalar = _turns(loop.count) * (each + 1) + 2
+        obstacle = self._obstacle(loop, facts)
+        if obstacle is None:
+            reductions = carried(loop, facts).reductions
+            lanes = self._lanes(loop)
+            cost = ceil(_turns(loop.count) / lanes) * (_VectorCost(loop.var, lanes).block(loop.body) + 1)
+            cost += 4 + _FINISH * len(reductions)
+            # Lanes on an outer loop walk memory in a worse order, so they must win clearly.
+            nested = any(isinstance(s, For) and s.schedule.lanes > 1 for s in walk(body))
+            if cost * (1.5 if nested else 1) < scalar:
+                registers = self._unrolling(loop, lanes, bool(reductions))
+                return For(loop.var, loop.count, loop.body, loop.label, Schedule(lanes * registers, registers)), cost
+        return For(loop.var, loop.count, body, loop.label, Schedule(note=obstacle or "")), scalar
+
+    def _obstacle(self, loop: For, facts: Facts) -> str | None:
+        ties = carried(loop, facts)
+        if ties.obstacle:
+            return ties.obstacle
+        if not ties.may_reorder(self.fast):
+            return "strict math keeps the order of a sum"
+        if any(b not in self.cells or a.index != ZERO for b in ties.reductions for a in body_accesses(loop)[b]):
+            return ""
+        defined = {s.var for s in walk((loop,)) if isinstance(s, Let | For)}
+        for s in walk(loop.body):
+            if isinstance(s, MatMul | Alias | Resize):
+                return ""
+            if isinstance(s, Alloc) and (s.buffer.pinned or s.extent.vars & defined):
+                return ""
+        return None
+
+    def _lanes(self, loop: For) -> int:
+        types = set(_types(loop.body))
+        sizes = [max(t.size, 4) if t.is_float else t.size for t in types if t is not BOOL]
+        # Narrow values beside wide ones would make the wide ones span too many registers.
+        size = max(min(sizes, default=1), max(sizes, default=1) // 2)
+        return min(self.target.vector_bytes // size, 64)
+
+    def _unrolling(self, loop: For, lanes: int, reduces: bool) -> int:
+        accumulates = reduces or any(isinstance(s, For) for s in loop.body)
+        if not accumulates or code_size(loop.body) > _CHEAP:
+            return 1
+        return next((k for k in (4, 2) if lanes * k <= min(64, _turns(loop.count))), 1)
+
+
+def _types(block: Block) -> Iterator[DType]:
+    for s in walk(block):
+        if where := place(s):
+            yield where[0].dtype
+        elif isinstance(s, Let) and s.var.dtype is not I64:
+            yield s.var.dtype
+
+
+class _VectorCost:
+    """The cost of one pass through a body whose lanes are consecutive values of `var`."""
+
+    def __init__(self, var: Var, lanes: int) -> None:
+        self.var, self.lanes = var, lanes
+        self.varying = {var}
+        self.private: set[Buffer] = set()
+
+    def block(self, block: Block) -> float:
+        return sum(self._statement(s) for s in block)
+
+    def _statement(self, s: Statement) -> float:
+        where = place(s)
+        varies = not self.varying.isdisjoint(own_uses(s)) or (where is not None and where[0] in self.private)
+        if isinstance(s, Let) and varies:
+            self.varying.add(s.var)
+        if where:
+            return self._access(*where)
+        inner = sum(self.block(block) for block in blocks(s))
+        match s:
+            case Alloc():
+                self.private.add(s.buffer)
+            case For():
+                return _turns(s.count) * (inner + 1) * (2 if varies else 1)
+            case While():
+                return _WHILE_TURNS * (inner + 3) * 2
+            case Let(value=Op() as value):
+                one_by_one = value.name in ("div", "rem") and value.dtype.is_integer and varies
+                return operation_cost(value) * (self.lanes if one_by_one else 1)
+        return inner + (3 if varies else 1)
+
+    def _access(self, buffer: Buffer, at: Index) -> float:
+        moving = at.vars & self.varying
+        parts = at.linear(self.var) if moving == {self.var} and buffer not in self.private else None
+        if not moving or (parts and parts[0].constant in (1, -1)):
+            return 1
+        return 1.25 * self.lanes + 8 * self.lanes * sum(
+            bool(c.vars & moving) for c in at.calls if c.op in ("div", "mod")
+        )
