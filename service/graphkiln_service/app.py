@@ -1,0 +1,64 @@
+"""The FastAPI application. `python -m graphkiln_service.app` prints its schema, for openapi/openapi.json."""
+
+import contextlib
+import json
+from collections.abc import AsyncIterator
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+
+from graphkiln_service import service
+from graphkiln_service.errors import ServiceError, internal
+from graphkiln_service.routes import compile, execute, schema, status
+from graphkiln_service.routes.exchange import ProblemResponse
+from graphkiln_service.routes.gate import Gate
+from graphkiln_service.settings import Settings
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        self.openapi_schema = self.openapi_schema or schema.complete(super().openapi())
+        return self.openapi_schema
+
+
+def create_app(settings: Settings) -> FastAPI:
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, object]]:
+        async with service.running(settings) as running:
+            yield {"service": running}
+
+    app = _App(
+        title="Graphkiln",
+        summary="Compiles serialized graphs to native kernels, and runs them.",
+        version=version("graphkiln"),
+        lifespan=lifespan,
+        docs_url=None,  # FastAPI's own pages load their scripts from the internet
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={ServiceError: _on_error, HTTPException: _on_no_route, Exception: _on_bug},
+    )
+    app.add_middleware(Gate, settings=settings)
+    for module in (execute, compile, status):
+        app.include_router(module.router)
+    return app
+
+
+async def _on_error(_: Request, error: ServiceError) -> Response:
+    return ProblemResponse(error)
+
+
+async def _on_no_route(request: Request, error: HTTPException) -> Response:
+    code = "method-not-allowed" if error.status_code == 405 else "not-found"
+    detail = f"there is no {request.method} {request.scope['path']!r}; /openapi.json lists the routes"
+    return ProblemResponse(ServiceError(code, detail), error.headers)
+
+
+async def _on_bug(_: Request, __: Exception) -> Response:
+    return ProblemResponse(internal())
+
+
+if __name__ == "__main__":
+    print(json.dumps(create_app(Settings()).openapi(), indent=1))

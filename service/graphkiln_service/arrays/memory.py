@@ -1,0 +1,142 @@
+"""Shared memory as a worker sees it, and the arrays that lie in it."""
+
+import ctypes
+import io
+import mmap
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from graphkiln_compiler.ir.types import DTYPES
+from graphkiln_service import libc
+from graphkiln_service.errors import ServiceError, out_of_room
+from graphkiln_service.media import ALIGNMENT
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+NUMPY: dict[str, np.dtype[Any]] = {n: np.dtype(ml_dtypes.bfloat16 if n == "bfloat16" else n) for n in DTYPES}
+MAX_RANK = 32
+
+Shape = tuple[int, ...]
+Span = tuple[int, int]  # offset, size
+
+
+def is_shape(value: object) -> bool:
+    return (
+        isinstance(value, list | tuple)
+        and len(value) <= MAX_RANK
+        and all(type(size) is int and 0 <= size < 1 << 63 for size in value)
+    )
+
+
+class Region:
+    """A mapped memfd. The descriptor isn't needed afterwards."""
+
+    def __init__(self, fd: int, size: int, writable: bool) -> None:
+        protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
+        self.address = libc.mmap(fd, size, protection, mmap.MAP_SHARED)
+        self.view = _view(self.address, size, _WRITABLE if writable else _READ_ONLY)
+
+    def close(self) -> None:
+        libc.munmap(self.address, len(self.view))
+
+
+# A ctypes array would do, but ctypes keeps a type for each length that it has seen.
+_view = ctypes.pythonapi.PyMemoryView_FromMemory
+_view.argtypes = [ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int]
+_view.restype = ctypes.py_object
+_READ_ONLY, _WRITABLE = 0x100, 0x200
+
+
+class Tensor(NamedTuple):
+    """A C-ordered, little-endian array."""
+
+    dtype: str
+    shape: Shape
+    region: Region
+    offset: int
+    size: int  # bytes
+
+    @property
+    def address(self) -> int:
+        return self.region.address + self.offset
+
+    @property
+    def data(self) -> memoryview:
+        view: memoryview = self.region.view[self.offset : self.offset + self.size]
+        return view
+
+    def flat(self) -> NDArray[Any]:
+        return np.frombuffer(self.data, NUMPY[self.dtype])
+
+
+class Space:
+    """Hands out the part of an arena that lies behind the upload. It still holds earlier requests' bytes."""
+
+    def __init__(self, region: Region, used: int, ceiling: int | None) -> None:
+        self.region = region
+        self.used = used
+        self._ceiling = ceiling
+
+    def extend(self, end: int) -> None:
+        if end > len(self.region.view):
+            raise ServiceError("memory-limit", "the arguments and the answer together are too large for this server")
+        if self._ceiling is not None and end > self._ceiling:
+            raise out_of_room()
+        self.used = max(self.used, end)
+
+    def take(self, size: int) -> int:
+        offset = self.used + -self.used % ALIGNMENT
+        self.extend(offset + size)
+        return offset
+
+    def put(self, data: bytes | memoryview) -> Span:
+        offset = self.take(len(data))
+        self.region.view[offset : offset + len(data)] = data
+        return offset, len(data)
+
+    def zeros(self, dtype: str, shape: Shape, size: int) -> Tensor:
+        tensor = Tensor(dtype, shape, self.region, self.take(size), size)
+        ctypes.memset(tensor.address, 0, size)
+        return tensor
+
+    def copy(self, tensor: Tensor) -> Tensor:
+        return Tensor(tensor.dtype, tensor.shape, self.region, *self.put(tensor.data))
+
+    def store(self, dtype: str, shape: Shape, values: NDArray[Any]) -> Tensor:
+        """Copies `values` in C order and native byte order."""
+        tensor = Tensor(dtype, shape, self.region, self.take(values.nbytes), values.nbytes)
+        tensor.flat().reshape(values.shape)[...] = values
+        return tensor
+
+
+class SpaceFile(io.RawIOBase):
+    """A file that grows at the end of a space. Nothing else may be taken from the space while it is written."""
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._start = self._position = self._end = space.take(0)
+
+    @property
+    def span(self) -> Span:
+        return self._start, self._end - self._start
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        view = memoryview(data)
+        end = self._position + view.nbytes
+        self._space.extend(end)
+        self._space.region.view[self._position : end] = view
+        self._position = end
+        self._end = max(self._end, end)
+        return view.nbytes
+
+    def tell(self) -> int:
+        return self._position - self._start
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        assert whence == io.SEEK_SET and offset <= self._end - self._start
+        self._position = self._start + offset
+        return offset

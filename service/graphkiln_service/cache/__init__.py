@@ -1,0 +1,1 @@
+"""Where kernels and resident arrays are kept: in memory, then in Redis or on disk."""

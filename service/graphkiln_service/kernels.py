@@ -1,0 +1,185 @@
+"""Finds kernels in the caches, and has each missing one compiled once across all replicas."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import time
+import zlib
+from collections.abc import AsyncIterator
+from functools import cached_property
+
+from graphkiln_service.cache.keys import is_digest, key
+from graphkiln_service.cache.memory import Recent
+from graphkiln_service.cache.record import Record
+from graphkiln_service.cache.signed import SignedStore
+from graphkiln_service.cache.store import Store
+from graphkiln_service.errors import ServiceError
+from graphkiln_service.flights import Flights
+from graphkiln_service.settings import Settings
+from graphkiln_service.workers.frames import Message
+from graphkiln_service.workers.pool import Pool, Timing
+from graphkiln_service.workers.process import Attachment, Worker, checked
+
+REFRESH_PAUSE = 2  # seconds between checks that the shared cache still has something that is in use
+_LOCK_SECONDS = 1.5  # renewed while the compile runs, so a replica that dies holds up the others only this long
+_POLL = 0.01
+_HASH_INLINE = 1 << 20
+_ALIASES = 20_000
+_ENTRY_OVERHEAD = 8 << 10
+
+
+class Kernel:
+    def __init__(self, packed: bytes) -> None:
+        self.record = Record(packed)
+        self.id: str = self.record.manifest["id"]
+        self.kinds = (*self.record.files, "asm")
+        self.refresh_at = 0.0
+
+    @cached_property
+    def attachment(self) -> Attachment:
+        return Attachment({"kind": "kernel"}, self.record.packed)
+
+    @cached_property
+    def cached_manifest(self) -> bytes:
+        return self.manifest(cached=True)
+
+    def manifest(self, cached: bool) -> bytes:
+        artifacts = {kind: f"/kernels/{self.id}/{kind}" for kind in self.kinds}
+        return json.dumps(self.record.manifest | {"cached": cached, "artifacts": artifacts}).encode()
+
+
+class Kernels:
+    def __init__(self, settings: Settings, compilers: Pool, store: Store) -> None:
+        secret = settings.signing_key.get_secret_value().encode() if settings.signing_key else b""
+        self._compilers = compilers
+        self._store = store
+        self._signed = SignedStore(store, secret)
+        self._timeout = settings.compile_timeout
+        self._kernels: Recent[str, Kernel] = Recent(settings.memory_cache_bytes, settings.cache_ttl)
+        self._aliases: Recent[str, str] = Recent(_ALIASES, settings.cache_ttl)
+        self._compiles: Flights[tuple[Kernel, bool]] = Flights()
+        self._assemblies: Flights[bytes] = Flights()
+        self._building: set[str] = set()
+        # All else that decides what a graph's bytes become: the compiler, the CPU behind `host`, and the limits.
+        context = json.dumps([compilers.greeting, settings.max_nodes, settings.max_nesting])
+        self._context = hashlib.sha256(context.encode()).digest()
+
+    async def get(self, id: str) -> Kernel:
+        if kernel := await self._find(id):
+            return kernel
+        raise ServiceError("kernel-not-found", f"no kernel has the id {id!r}; it may have expired, so send its graph")
+
+    async def compile(self, graph: bytes, options: bytes, timing: Timing) -> tuple[Kernel, bool]:
+        """The kernel, and whether it was cached. `options` is JSON."""
+        digest = hashlib.sha256(self._context + options + b"\0")
+        if len(graph) <= _HASH_INLINE:
+            digest.update(graph)
+        else:
+            await asyncio.to_thread(digest.update, graph)
+        alias = digest.hexdigest()
+        if (id := self._aliases.get(alias)) and (kernel := await self._find(id)):
+            return kernel, True
+        began, queued = time.perf_counter(), timing.queue
+        (kernel, built), first = await self._compiles.share(alias, lambda: self._obtain(alias, graph, options, timing))
+        timing.compile += time.perf_counter() - began - (timing.queue - queued)
+        return kernel, not (built and first)
+
+    async def artifact(self, kernel: Kernel, kind: str, timing: Timing) -> bytes:
+        if kind not in kernel.kinds:
+            raise ServiceError("artifact-not-found", f"the kernel has no {kind!r}; it has {', '.join(kernel.kinds)}")
+        if kind != "asm":
+            return await asyncio.to_thread(kernel.record.file, kind)
+        deflated, _ = await self._assemblies.share(kernel.id, lambda: self._assemble(kernel, timing))
+        return await asyncio.to_thread(zlib.decompress, deflated)
+
+    async def _find(self, id: str) -> Kernel | None:
+        if kernel := self._kernels.get(id):
+            if kernel.refresh_at < time.monotonic():
+                kernel.refresh_at = time.monotonic() + REFRESH_PAUSE
+                # Other replicas must be able to run it, even if the shared cache has lost it or never had it.
+                if not await self._store.touch(key(id, "kernel")):
+                    await self._publish(kernel)
+            return kernel
+        packed = await self._signed.get(key(id, "kernel")) if is_digest(id) else None
+        return None if packed is None else self._kernels.get(id) or self._remember(packed)
+
+    def _remember(self, packed: bytes) -> Kernel:
+        kernel = Kernel(packed)
+        self._kernels.put(kernel.id, kernel, len(packed) + _ENTRY_OVERHEAD)
+        return kernel
+
+    async def _publish(self, kernel: Kernel) -> None:
+        stored = await self._signed.put(key(kernel.id, "kernel"), kernel.record.packed)
+        kernel.refresh_at = time.monotonic() + REFRESH_PAUSE if stored else 0
+
+    async def _obtain(self, alias: str, graph: bytes, options: bytes, timing: Timing) -> tuple[Kernel, bool]:
+        known = await self._signed.get(key(alias, "alias"))
+        kernel, built = await self._find(known.decode()) if known else None, False
+        patience = time.monotonic() + self._timeout
+        while kernel is None:
+            id, kernel, built = await self._compilers.run(
+                lambda w: self._compile_on(w, graph, options, patience), timing
+            )
+            kernel = kernel or await self._wait_for(id, patience)
+        self._aliases.put(alias, kernel.id, 1)
+        if not known or built:
+            await self._signed.put(key(alias, "alias"), kernel.id.encode())
+        return kernel, built
+
+    async def _compile_on(
+        self, worker: Worker, graph: bytes, options: bytes, patience: float
+    ) -> tuple[str, Kernel | None, bool]:
+        """The id, the kernel unless someone else is building it, and whether it was built here."""
+        began = time.monotonic()
+        id = (await self._call(worker, {"do": "prepare"} | json.loads(options), graph, began))[0]["id"]
+        async with self._claim(id) as claimed:
+            kernel = await self._find(id)
+            if kernel or not (claimed or time.monotonic() > patience):
+                return id, kernel, False
+            kernel = self._remember((await self._call(worker, {"do": "build"}, b"", began))[1])
+            await self._publish(kernel)
+            return id, kernel, True
+
+    @contextlib.asynccontextmanager
+    async def _claim(self, id: str) -> AsyncIterator[bool]:
+        """A hint only: a lock can expire or be evicted, and compiling twice does no harm."""
+        if id in self._building:
+            yield False
+            return
+        self._building.add(id)
+        renewal = None
+        try:
+            if await self._store.lock(key(id, "lock"), _LOCK_SECONDS):
+                renewal = asyncio.create_task(self._renew(id))
+            yield renewal is not None
+        finally:
+            self._building.discard(id)
+            if renewal:
+                renewal.cancel()
+                await self._store.unlock(key(id, "lock"))
+
+    async def _renew(self, id: str) -> None:
+        while True:
+            await asyncio.sleep(_LOCK_SECONDS / 4)
+            await self._store.lock(key(id, "lock"), _LOCK_SECONDS, renew=True)
+
+    async def _wait_for(self, id: str, patience: float) -> Kernel | None:
+        """Waits, holding no worker, for whoever builds it. Their errors stay theirs: they may name their files."""
+        await asyncio.sleep(_POLL)
+        while time.monotonic() < patience and (id in self._building or await self._store.locked(key(id, "lock"))):
+            await asyncio.sleep(_POLL)
+        return await self._find(id)
+
+    async def _assemble(self, kernel: Kernel, timing: Timing) -> bytes:
+        if deflated := await self._signed.get(key(kernel.id, "asm")):
+            return deflated
+        _, deflated = await self._compilers.run(
+            lambda w: self._call(w, {"do": "assemble"}, kernel.record.packed, time.monotonic()), timing
+        )
+        await self._signed.put(key(kernel.id, "asm"), deflated)
+        return deflated
+
+    async def _call(self, worker: Worker, job: Message, blob: bytes, began: float) -> tuple[Message, bytes]:
+        reply, blob = await worker.call(job, blob, timeout=self._timeout, spent=time.monotonic() - began)
+        return checked(reply), blob

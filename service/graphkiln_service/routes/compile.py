@@ -1,0 +1,59 @@
+"""POST /compile, and what can be fetched of a kernel afterwards."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request, Response
+
+from graphkiln_service import media
+from graphkiln_service.budget import Hold
+from graphkiln_service.kernels import Kernel
+from graphkiln_service.routes import query, schema
+from graphkiln_service.routes.exchange import WhileConnected, read_body, service_of
+from graphkiln_service.workers.pool import Timing
+
+router = APIRouter(default_response_class=Response)
+
+KernelId = Annotated[str, Path(description="The `id` in the kernel's manifest.")]
+
+
+@router.post("/compile", **schema.COMPILE)
+async def compile_graph(request: Request) -> Response:
+    """Compiles a graph, or finds it in the cache."""
+    service, timing = service_of(request), Timing()
+    options = query.parse(query.CompileQuery, request.scope["query_string"])
+    with Hold(service.budget) as hold:
+        chunks: list[bytes] = []
+        await read_body(request, service.settings.max_graph_bytes, "max_graph_bytes", hold, chunks.append)
+        chunks = [b"".join(chunks)]
+        with WhileConnected(request):
+            kernel, cached = await service.kernels.compile(chunks.pop(), options.compile_options, timing)
+            if options.emit:
+                return await _artifact(request, kernel, options.emit, timing)
+    manifest = kernel.cached_manifest if cached else kernel.manifest(cached=False)
+    return Response(manifest, headers=kernel_headers(kernel, timing), media_type=media.JSON)
+
+
+@router.get("/kernels/{id}", **schema.MANIFEST)
+async def get_manifest(request: Request, id: KernelId) -> Response:
+    """The manifest of a kernel that is in the cache."""
+    kernel = await service_of(request).kernels.get(id)
+    return Response(kernel.cached_manifest, media_type=media.JSON)
+
+
+@router.get("/kernels/{id}/{kind}", **schema.ARTIFACT)
+async def get_artifact(request: Request, id: KernelId, kind: Annotated[str, schema.KIND]) -> Response:
+    """One of the files that the manifest lists under `artifacts`."""
+    with WhileConnected(request):
+        return await _artifact(request, await service_of(request).kernels.get(id), kind, Timing())
+
+
+async def _artifact(request: Request, kernel: Kernel, kind: str, timing: Timing) -> Response:
+    data = await service_of(request).kernels.artifact(kernel, kind, timing)
+    # Names from the graph are in the text, so a browser must not take it for a page.
+    headers = kernel_headers(kernel, timing) | {"x-content-type-options": "nosniff"}
+    return Response(data, headers=headers, media_type="application/octet-stream" if kind == "object" else "text/plain")
+
+
+def kernel_headers(kernel: Kernel, timing: Timing) -> dict[str, str]:
+    spans = f"queue;dur={timing.queue * 1e3:.3f}, compile;dur={timing.compile * 1e3:.3f}"
+    return {"x-kernel-id": kernel.id, "server-timing": f"{spans}, kernel;dur={timing.kernel * 1e3:.3f}"}

@@ -1,0 +1,168 @@
+"""Reading a request's body within limits, noticing that its caller has left, and sending large answers."""
+
+import asyncio
+import contextlib
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from graphkiln_service.arenas import Piece
+from graphkiln_service.budget import Hold
+from graphkiln_service.errors import ServiceError, malformed, too_large
+from graphkiln_service.service import Service
+
+_INFLATE_STEP = 1 << 20
+_WATCH_AFTER = 0.05  # most requests are over sooner, and don't pay for a second task
+_LINGER = 5
+_BODY_READ = "graphkiln.body_read"
+
+
+def service_of(request: Request) -> Service:
+    service: Service = request.scope["state"]["service"]
+    return service
+
+
+def headers_of(scope: Scope) -> dict[bytes, bytes]:
+    return dict(scope["headers"])
+
+
+async def read_body(request: Request, limit: int, setting: str, hold: Hold, sink: Callable[[bytes], object]) -> None:
+    """Passes the body to `sink` piece by piece, inflated. `setting` names the limit for the caller."""
+    headers = headers_of(request.scope)
+    inflater = _inflater_for(headers.get(b"content-encoding", b"identity"))
+    declared = int(headers.get(b"content-length", 0))
+    if declared > limit:
+        raise too_large("the body", limit, setting)
+    hold.check(declared)
+    patience = service_of(request).settings.transfer_timeout
+    received, more = 0, True
+    while more:
+        chunk, more = await _receive(request, patience)
+        received += len(chunk)
+        for piece in inflater.inflate(chunk) if inflater else (chunk,):
+            if max(hold.size + len(piece), received) > limit:
+                raise too_large("the body, once inflated," if inflater else "the body", limit, setting)
+            hold.grow(len(piece))
+            sink(piece)
+            if inflater:
+                await asyncio.sleep(0)  # a small chunk can inflate a thousandfold
+    if inflater and not inflater.finished:
+        raise malformed("the gzip stream is cut short")
+
+
+async def _receive(request: Request, patience: float) -> tuple[bytes, bool]:
+    try:
+        async with asyncio.timeout(patience):
+            message = await request.receive()
+    except TimeoutError:
+        raise ServiceError("upload-stalled", f"no part of the body arrived for {patience:g} s") from None
+    if message["type"] != "http.request":
+        raise _disconnected()
+    more = message.get("more_body", False)
+    request.scope[_BODY_READ] = not more
+    return message.get("body", b""), more
+
+
+class _Inflater:
+    def __init__(self) -> None:
+        self._stream = zlib.decompressobj(wbits=31)
+
+    @property
+    def finished(self) -> bool:
+        return self._stream.eof
+
+    def inflate(self, data: bytes) -> Iterator[bytes]:
+        piece = b""
+        while data or (len(piece) == _INFLATE_STEP and not self._stream.eof):
+            if self._stream.eof:  # a gzip file may have several members
+                self._stream = zlib.decompressobj(wbits=31)
+            try:
+                piece = self._stream.decompress(data, _INFLATE_STEP)
+            except zlib.error as error:
+                raise malformed(f"Content-Encoding says gzip, and the body is not: {error}") from None
+            data = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
+            yield piece
+
+
+def _inflater_for(encoding: bytes) -> _Inflater | None:
+    if encoding.lower() not in (b"identity", b"gzip", b"x-gzip"):
+        raise malformed(f"the Content-Encoding is {encoding.decode('latin-1')!r}; only gzip is taken")
+    return None if encoding.lower() == b"identity" else _Inflater()
+
+
+class WhileConnected:
+    """Cancels its block when the caller disconnects, which frees the worker or the place in the queue."""
+
+    def __init__(self, request: Request) -> None:
+        self._receive = request.receive
+        self._gone = False
+
+    def __enter__(self) -> None:
+        self._task = asyncio.current_task()
+        self._watcher: asyncio.TimerHandle | asyncio.Task[None]
+        self._watcher = asyncio.get_running_loop().call_later(_WATCH_AFTER, self._start)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._watcher.cancel()
+        if self._gone and kind is asyncio.CancelledError and self._task and not self._task.uncancel():
+            raise _disconnected()
+
+    def _start(self) -> None:
+        self._watcher = asyncio.create_task(self._watch())
+
+    async def _watch(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self._gone = True
+        if self._task:
+            self._task.cancel()
+
+
+def _disconnected() -> ServiceError:
+    return ServiceError("disconnected", "the caller has left")
+
+
+class PiecesResponse(Response):
+    """Sends its pieces as they are, with no copy."""
+
+    def __init__(self, pieces: list[Piece], headers: Mapping[str, str]) -> None:
+        self._pieces = pieces[::-1]
+        self.status_code = 200
+        self.background = None
+        self.raw_headers = [(name.encode(), value.encode()) for name, value in headers.items()]
+        self.raw_headers.append((b"content-length", b"%d" % sum(map(len, pieces))))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        while self._pieces:
+            await send({"type": "http.response.body", "body": self._pieces.pop(), "more_body": bool(self._pieces)})
+
+
+class ProblemResponse(Response):
+    media_type = "application/problem+json"
+
+    def __init__(self, error: ServiceError, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(error.to_json(), error.status, headers)
+        if error.status in (429, 503):
+            self.headers["Retry-After"] = "1"
+        elif error.status == 401:
+            self.headers["WWW-Authenticate"] = "Bearer"
+        elif error.status == 408:
+            self.headers["Connection"] = "close"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        closing = scope["http_version"] == "1.0" or headers_of(scope).get(b"connection", b"").lower() == b"close"
+        if not closing or scope.get(_BODY_READ):
+            await super().__call__(scope, receive, send)
+            return
+        # Closing on a caller that is still sending resets the connection, and it would never see this answer.
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": self.body, "more_body": True})
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LINGER):
+                while (await receive()).get("more_body"):
+                    pass
+        await send({"type": "http.response.body"})

@@ -1,0 +1,118 @@
+"""POST /execute and POST /arrays."""
+
+from urllib.parse import quote
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+
+from graphkiln_service import media
+from graphkiln_service.arenas import Lease
+from graphkiln_service.errors import invalid, malformed
+from graphkiln_service.kernels import Kernel
+from graphkiln_service.routes import query, schema
+from graphkiln_service.routes.compile import kernel_headers
+from graphkiln_service.routes.exchange import PiecesResponse, WhileConnected, headers_of, read_body, service_of
+from graphkiln_service.routes.query import ExecuteQuery
+from graphkiln_service.runs import Upload
+from graphkiln_service.service import Service
+from graphkiln_service.settings import MIB, Settings
+from graphkiln_service.workers.frames import Message
+from graphkiln_service.workers.pool import Timing
+
+router = APIRouter(default_response_class=Response)
+
+_FRAMING = MIB  # what a body may hold beyond its arrays and its graph
+_LONGEST_HEADER = 2000  # proxies refuse answers with a few kilobytes of headers
+
+
+@router.post("/execute", **schema.EXECUTE)
+async def execute(request: Request) -> Response:
+    """Runs a kernel on the arguments in the body, and answers with each array that it wrote."""
+    service, headers = service_of(request), headers_of(request.scope)
+    options = query.parse(ExecuteQuery, request.scope["query_string"])
+    content_type = headers.get(b"content-type", b"").decode("latin-1")
+    kind = _encoding(content_type, options)
+    answer = media.choose_answer(kind, headers.get(b"accept", b"").decode("latin-1"))
+    # Whatever can be refused without the body is refused before it is uploaded.
+    service.executors.admit()
+    kernel = None if options.kernel is None else await _compiled(service, options.kernel, options)
+    residents = await service.residents.get(options.with_) if options.with_ else []
+    with service.arenas.lease() as lease:
+        await _upload(request, lease, kind, *_limit(service.settings, kind))
+        upload = Upload(lease, content_type, kernel is None, Timing())
+        job = {
+            "answer": answer,
+            "outputs": options.outputs,
+            "shapes": options.shape,
+            "exact": options.sizes == "exact",
+            "threads": options.threads,
+        }
+        with WhileConnected(request):
+            kernel = kernel or await _kernel_in_body(service, upload, options)
+            reply = await service.runs.run(upload, kernel, residents, job, options.timeout)
+        extra = {"content-type": answer, "x-sizes": _sizes(reply)}
+        return PiecesResponse(lease.export(reply["spans"]), kernel_headers(kernel, upload.timing) | extra)
+
+
+@router.post("/arrays", **schema.ARRAYS)
+async def upload_arrays(request: Request) -> Response:
+    """Keeps arrays, such as weights, for runs that name them in `?with=`."""
+    service = service_of(request)
+    service.executors.admit()
+    with service.arenas.lease() as lease:
+        await _upload(request, lease, media.SAFETENSORS, service.settings.max_resident_bytes, "max_resident_bytes")
+        with WhileConnected(request):
+            await service.runs.check_safetensors(Upload(lease, media.SAFETENSORS, False, Timing()))
+        (body,) = lease.export([(lease.start, lease.end - lease.start)])
+    return JSONResponse({"id": await service.residents.add(body)})
+
+
+def _encoding(content_type: str, options: ExecuteQuery) -> str:
+    kind = media.bare(content_type)
+    if kind not in media.DEFAULT_ANSWER:
+        raise malformed(f"the Content-Type is {content_type!r}; it must be one of {', '.join(media.DEFAULT_ANSWER)}")
+    if kind == media.SAFETENSORS and options.kernel is None:
+        raise invalid("a safetensors body needs `?kernel=ID`, the id from POST /compile")
+    return kind
+
+
+def _limit(settings: Settings, kind: str) -> tuple[int, str]:
+    if kind == media.JSON:
+        return settings.max_json_bytes, "max_json_bytes"
+    graph = settings.max_graph_bytes if kind == media.MULTIPART else 0
+    return settings.max_array_bytes + graph + _FRAMING, "max_array_bytes"
+
+
+async def _upload(request: Request, lease: Lease, kind: str, limit: int, setting: str) -> None:
+    def place(chunk: bytes) -> None:
+        if not lease.end and len(chunk) >= 8 and kind == media.SAFETENSORS:
+            lease.start = lease.end = media.safetensors_shift(chunk)
+        lease.append(chunk)
+
+    await read_body(request, limit, setting, lease.hold, place)
+
+
+async def _kernel_in_body(service: Service, upload: Upload, options: ExecuteQuery) -> Kernel:
+    found = await service.runs.find_kernel(upload)
+    if isinstance(found, str):
+        return await _compiled(service, found, options)
+    return (await service.kernels.compile(found, options.compile_options, upload.timing))[0]
+
+
+async def _compiled(service: Service, id: str, options: ExecuteQuery) -> Kernel:
+    kernel = await service.kernels.get(id)
+    manifest = kernel.record.manifest
+    settled = {"format": manifest["format"], "target": manifest["target"]["name"], "math": manifest["math"], "dims": {}}
+    for name in options.model_fields_set & settled.keys():
+        if getattr(options, name) != settled[name]:
+            raise invalid(f"`{name}` can't change a kernel that is already compiled; send the graph instead of an id")
+    return kernel
+
+
+def _sizes(reply: Message) -> str:
+    guessed = set(reply["guessed"])
+    text = ", ".join(
+        f"{quote(name, safe='', errors='replace')}={value:d}{';guessed' * (name in guessed)}"
+        for name, value in reply["sizes"].items()
+    )
+    return text if len(text) <= _LONGEST_HEADER else text[:_LONGEST_HEADER].rpartition(", ")[0] + ", ..."

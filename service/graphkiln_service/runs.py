@@ -1,0 +1,74 @@
+"""Hands jobs on an upload to the execute workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphkiln_service.arenas import Lease
+from graphkiln_service.errors import ServiceError
+from graphkiln_service.kernels import Kernel
+from graphkiln_service.residents import Resident
+from graphkiln_service.settings import Settings
+from graphkiln_service.workers.frames import Message
+from graphkiln_service.workers.pool import Pool, Timing
+from graphkiln_service.workers.process import Attachment, Worker, checked
+
+
+@dataclass
+class Upload:
+    lease: Lease
+    content_type: str
+    names_kernel: bool
+    timing: Timing
+
+
+class Runs:
+    def __init__(self, settings: Settings, executors: Pool, host: Message) -> None:
+        self._executors = executors
+        self._timeout = settings.execute_timeout
+        self._threads = settings.threads
+        self._triple = host["triple"]
+        self._features = frozenset(host["features"])
+
+    def can_run(self, target: Message) -> bool:
+        return bool(target["triple"] == self._triple) and self._features.issuperset(target["features"])
+
+    async def check_safetensors(self, upload: Upload) -> None:
+        await self._call(upload, {"do": "check"}, (), self._timeout)
+
+    async def find_kernel(self, upload: Upload) -> str | bytes:
+        """The id or the graph in the body."""
+        reply, graph = await self._call(upload, {"do": "find"}, (), self._timeout)
+        return str(reply["kernel"]) if "kernel" in reply else graph
+
+    async def run(
+        self, upload: Upload, kernel: Kernel, residents: Sequence[Resident], options: Message, timeout: float | None
+    ) -> Message:
+        target = kernel.record.manifest["target"]
+        if not self.can_run(target):
+            raise ServiceError(
+                "unsupported",
+                f"this server's CPU can't run a kernel for {target['name']} ({target['triple']}, {target['cpu']}); "
+                "send the graph with a target that /targets marks as runnable",
+            )
+        job = options | {"do": "run", "kernel": kernel.attachment.key, "with": [(r.key, r.start) for r in residents]}
+        timeout = min(timeout or self._timeout, self._timeout)
+        reply, _ = await self._call(upload, job, (kernel.attachment, *residents), timeout)
+        upload.timing.kernel = float(reply["seconds"])
+        return reply
+
+    async def _call(
+        self, upload: Upload, job: Message, using: Sequence[Attachment], timeout: float
+    ) -> tuple[Message, bytes]:
+        lease = upload.lease
+        job |= {"arena": lease.arena.key, "body": (upload.content_type, lease.start, lease.end, upload.names_kernel)}
+
+        async def on(worker: Worker) -> tuple[Message, bytes]:
+            share = max(self._threads // self._executors.running, 1)
+            turn = {"ceiling": lease.hold.ceiling, "threads": min(job.get("threads") or share, share)}
+            lease.reusable = False
+            reply, blob = await worker.call(job | turn, timeout=timeout, using=(lease.arena, *using))
+            lease.reusable = True
+            lease.note_use(reply["used"])
+            return checked(reply), blob
+
+        return await self._executors.run(on, upload.timing)

@@ -1,0 +1,130 @@
+"""Starts the HTTP server."""
+
+import gc
+import ipaddress
+import logging
+import resource
+import socket
+import sys
+from typing import Any
+
+import uvicorn
+from pydantic import ValidationError
+from redis.connection import parse_url
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from graphkiln_service.app import create_app
+from graphkiln_service.settings import Settings
+
+log = logging.getLogger("graphkiln")
+
+_LARGEST_HEAD = 256 << 10
+
+
+class StartError(Exception):
+    """The settings are wrong. The message says how."""
+
+
+def serve(**flags: Any) -> None:
+    """`flags` override the environment."""
+    settings = _load(flags)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PlainText("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    listener = _bind(settings)
+    config = uvicorn.Config(
+        create_app(settings),
+        http=_Protocol,
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,  # longer than a proxy's, so that it is never the one surprised
+        timeout_graceful_shutdown=int(settings.compile_timeout + settings.execute_timeout + settings.transfer_timeout),
+    )
+    server = _Server(config)
+    server.run([listener])
+    if not server.started:
+        raise StartError("the workers could not start")
+
+
+def _load(flags: dict[str, Any]) -> Settings:
+    if sys.platform != "linux":
+        raise StartError("the server needs Linux; elsewhere, run it in a container")
+    try:
+        settings = Settings(**flags)
+    except ValidationError as error:
+        problems = (f"GRAPHKILN_{str(problem['loc'][0]).upper()}: {problem['msg']}" for problem in error.errors())
+        raise StartError("; ".join(problems)) from None
+    try:
+        if settings.redis_url:
+            parse_url(settings.redis_url.get_secret_value())  # type: ignore[no-untyped-call]
+    except ValueError:  # its message may quote the password
+        raise StartError(
+            "the Redis URL must look like redis://[:PASSWORD@]HOST:PORT, rediss://... or unix://..."
+        ) from None
+    return settings
+
+
+def _bind(settings: Settings) -> socket.socket:
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[
+            0
+        ]
+        if not (ipaddress.ip_address(address[0]).is_loopback or settings.api_keys or settings.no_auth):
+            raise StartError(
+                f"on {settings.host}, anyone who can reach this machine could run code on it; "
+                "set GRAPHKILN_API_KEYS, or pass --no-auth"
+            )
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        # Connections inherit it. A caller that stops reading its answer is dropped, and its memory freed.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(settings.transfer_timeout * 1000))
+        listener.bind(address)
+    except OSError as error:
+        raise StartError(f"can't listen on {settings.host}:{settings.port}: {error.strerror}") from None
+    return listener
+
+
+class _Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        gc.freeze()  # or each full collection would walk every imported module
+        for listener in sockets if sockets and self.started else ():
+            host, port = listener.getsockname()[:2]
+            log.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+
+
+class _Protocol(HttpToolsProtocol):
+    """uvicorn would keep a request's headers however long they are."""
+
+    _head_size: int | None = 0  # None inside a body
+
+    def data_received(self, data: bytes) -> None:
+        if self._head_size is not None:
+            if self._head_size > _LARGEST_HEAD:
+                self.send_400_response("The request's headers are too long.")
+                return
+            self._head_size += len(data)
+        super().data_received(data)
+
+    def on_headers_complete(self) -> None:
+        self._head_size = None
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head_size = 0
+        super().on_message_complete()
+
+
+class _PlainText(logging.Formatter):
+    """Text from a graph can reach a traceback. It can't start a log line of its own there, or steer a terminal."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        lines = super().format(record).split("\n")
+        return "\n    ".join(line if line.isprintable() else ascii(line) for line in lines)

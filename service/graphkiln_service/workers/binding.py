@@ -1,0 +1,141 @@
+"""Matches what a request sent to a kernel's arguments, and says in words why a kernel stopped."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from graphkiln_compiler.ir.statements import Fault
+from graphkiln_compiler.ir.types import DTYPES
+from graphkiln_compiler.native import Outcome
+from graphkiln_compiler.signature import Argument, Signature
+from graphkiln_compiler.sizes import Resolver, Sizes
+from graphkiln_service.arrays.memory import MAX_RANK, NUMPY, Shape, Space, Tensor, is_shape
+from graphkiln_service.errors import ServiceError, invalid
+from graphkiln_service.workers.frames import Message
+
+_NAMES_SHOWN = 20
+
+
+class Binding(NamedTuple):
+    tensors: dict[str, Tensor]  # every argument, in the kernel's order
+    sizes: Sizes
+    allocated: int  # bytes that the run's memory cap has to cover
+
+
+class Parameters:
+    def __init__(self, manifest: Message, evidence: Message) -> None:
+        arguments = tuple(
+            Argument(a["name"], a["kind"], a["role"], a["dtype"], None if a.get("shape") is None else tuple(a["shape"]))
+            for a in manifest["arguments"]
+        )
+        self._arguments = {argument.name: argument for argument in arguments}
+        self._results = [argument.name for argument in arguments if argument.role in ("out", "inout")]
+        self._resolver = Resolver(Signature(manifest["format"], arguments, evidence))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._arguments
+
+    def input(self, name: str) -> Argument:
+        """The argument that a value sent under this name is for."""
+        argument = self._arguments.get(name)
+        if argument is None:
+            inputs = (a.name for a in self._arguments.values() if a.role != "out")
+            raise invalid(f"the kernel has no argument {name!r}; it takes {_listed(inputs)}")
+        if argument.role == "out":
+            raise invalid(f"{name!r} is a result, which the server allocates; leave it out")
+        return argument
+
+    def results(self, wanted: list[str] | None) -> list[str]:
+        if wanted is None:
+            return self._results
+        # A name may itself hold a comma.
+        names = [name for entry in wanted for name in ([entry] if entry in self else entry.split(",")) if name]
+        for name in names:
+            if name not in self or self._arguments[name].role not in ("out", "inout"):
+                raise invalid(f"`outputs` names {name!r}; the kernel's results are {_listed(self._results)}")
+        return names
+
+    def bind(
+        self, sent: Mapping[str, Tensor], requested: Mapping[str, Shape], exact: bool, space: Space, memory: int
+    ) -> Binding:
+        shapes, scalars = self._check(sent)
+        for name in requested:
+            if name not in self or self._arguments[name].kind != "array":
+                raise invalid(f"`shape.{name}` names no array of the kernel")
+            if name in sent:
+                raise invalid(f"`shape.{name}` is for an array that isn't uploaded, and {name!r} is")
+        sizes = self._resolver.resolve(shapes, scalars, requested, exact)
+        needs = {name: self._bytes(name, shape) for name, shape in sizes.shapes.items()}
+        if (allocated := sum(needs.values())) >= memory:
+            largest = max(needs, key=needs.__getitem__)
+            raise ServiceError(
+                "memory-limit",
+                f"{largest!r} has the shape {list(sizes.shapes[largest])}, and a run may allocate {memory} bytes",
+            )
+        tensors = {}
+        for name, argument in self._arguments.items():
+            if name in sent:
+                tensors[name] = _in_place(sent[name], argument, space)
+            elif argument.kind == "array":
+                tensors[name] = space.zeros(argument.dtype, sizes.shapes[name], needs[name])
+            else:
+                tensors[name] = _size(argument, sizes.values[name], space)
+        return Binding(tensors, sizes, allocated)
+
+    def _check(self, sent: Mapping[str, Tensor]) -> tuple[dict[str, Shape], dict[str, int | float | bool]]:
+        shapes, scalars = {}, {}
+        for name, tensor in sent.items():
+            argument = self.input(name)
+            if tensor.dtype != argument.dtype:
+                raise invalid(f"{name!r} is {tensor.dtype}, and the kernel takes {argument.dtype}")
+            if argument.kind == "array":
+                shapes[name] = tensor.shape
+            elif tensor.shape:
+                raise invalid(f"{name!r} is a scalar, and was sent with the shape {list(tensor.shape)}")
+            else:
+                scalars[name] = tensor.flat().item()
+        missing = [n for n, a in self._arguments.items() if a.kind == "scalar" and a.role != "size" and n not in sent]
+        if missing:
+            raise invalid(f"missing scalar arguments: {_listed(missing)}")
+        return shapes, scalars
+
+    def _bytes(self, name: str, shape: Shape) -> int:
+        if len(shape) > MAX_RANK or min(shape, default=0) < 0:
+            raise invalid(f"{name!r} would have the shape {list(shape)}")
+        if not is_shape(shape):
+            raise ServiceError("memory-limit", f"a dimension of {name!r} overflows 64 bits")
+        return math.prod(shape) * NUMPY[self._arguments[name].dtype].itemsize
+
+    def fault(self, outcome: Outcome, memory: int) -> ServiceError:
+        names = list(self._arguments)
+        array = repr(names[outcome.argument]) if 0 <= outcome.argument < len(names) else "a temporary array"
+        match Fault(outcome.code):
+            case Fault.OUT_OF_BOUNDS:
+                detail = f"index {outcome.index} is outside {array}, whose extent is {outcome.extent}"
+                return ServiceError("out-of-bounds", detail)
+            case Fault.DIVISION_BY_ZERO:
+                return ServiceError("division-by-zero", "the kernel divided an integer by zero")
+            case Fault.MEMORY_LIMIT:
+                return ServiceError("memory-limit", f"the kernel needs more than the {memory} bytes that a run may use")
+        return invalid(f"the kernel refused {array if outcome.argument >= 0 else 'its arguments'}")
+
+
+def _in_place(tensor: Tensor, argument: Argument, space: Space) -> Tensor:
+    """An array is copied only if it is misaligned, or resident and about to be written."""
+    resident = tensor.region is not space.region
+    if (resident and argument.role == "inout") or tensor.offset % NUMPY[tensor.dtype].itemsize:
+        return space.copy(tensor)
+    return tensor
+
+
+def _size(argument: Argument, value: int, space: Space) -> Tensor:
+    dtype = DTYPES[argument.dtype]
+    if not dtype.lowest <= value <= dtype.highest:
+        raise invalid(f"{argument.name!r} is {dtype.name}, which can't hold the size {value}")
+    return Tensor(dtype.name, (), space.region, *space.put(value.to_bytes(dtype.size, "little", signed=value < 0)))
+
+
+def _listed(names: Iterable[str]) -> str:
+    everything = list(names)
+    more = len(everything) - _NAMES_SHOWN
+    return (", ".join(map(repr, everything[:_NAMES_SHOWN])) or "none") + (f" and {more} more" if more > 0 else "")

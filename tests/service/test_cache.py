@@ -1,0 +1,104 @@
+import json
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from numpy.testing import assert_array_equal
+
+from graphkiln_service.cache.keys import key
+from tests.service import graphs
+from tests.service.calls import X, check_works, compile_graph, ok, post_arrays, refused, run
+from tests.support.servers import wait_until
+
+
+def cache_state(server):
+    return ok(server.http.get("/readyz")).json()["cache"]
+
+
+def test_either_replica_runs_what_the_other_compiled(cluster):
+    number, graph = graphs.unseen()
+    kernel = compile_graph(cluster.a, graph)["id"]
+    assert_array_equal(run(cluster.b, kernel, {"x": X})["y"], X + number)
+    assert compile_graph(cluster.b, graph)["cached"]
+
+
+def test_every_key_is_versioned_and_expires(cluster):
+    ok(cluster.b.http.get(f"/kernels/{check_works(cluster.a)}/asm"))
+    client = cluster.redis.client
+    assert {(name[:5], client.ttl(name) != -1) for name in client.keys()} == {(b"gk:1:", True)}  # noqa: SIM118
+
+
+@pytest.mark.parametrize("spellings", [1, 8])
+def test_32_requests_on_two_replicas_compile_once(cluster, spellings):
+    document = json.loads(graphs.unseen()[1])
+
+    def ask(number):
+        graph = json.dumps(document, indent=number // 2 % spellings)
+        return compile_graph((cluster.a, cluster.b)[number % 2], graph)
+
+    with ThreadPoolExecutor(32) as threads:
+        answers = list(threads.map(ask, range(32)))
+    assert len({answer["id"] for answer in answers}) == 1
+    assert [answer["cached"] for answer in answers].count(False) == 1
+
+
+def _flip_a_bit(client, name, _):
+    client.setbit(name, 8 * 300, 1 - client.getbit(name, 8 * 300))
+
+
+def _cut_short(client, name, _):
+    client.set(name, client.get(name)[:10], ex=60)
+
+
+def _swap(client, name, other):
+    client.set(name, client.get(other), ex=60)
+
+
+def _change_the_type(client, name, _):
+    client.pipeline().delete(name).rpush(name, "x").execute()
+
+
+@pytest.mark.parametrize("damage", [_flip_a_bit, _cut_short, _swap, _change_the_type])
+def test_a_damaged_or_foreign_kernel_is_a_miss(cluster, damage):
+    other = compile_graph(cluster.a, graphs.unseen()[1])["id"]
+    number, graph = graphs.unseen()
+    kernel = compile_graph(cluster.a, graph)["id"]
+    damage(cluster.redis.client, key(kernel, "kernel"), key(other, "kernel"))
+    refused(cluster.b.http.get(f"/kernels/{kernel}/object"), 404, "kernel-not-found")
+    refused(post_arrays(cluster.b, kernel, {"x": X}), 404, "kernel-not-found")
+    assert not compile_graph(cluster.b, graph)["cached"]
+    assert_array_equal(run(cluster.b, kernel, {"x": X})["y"], X + number)
+    assert cache_state(cluster.b) == "ok"
+
+
+def test_a_lock_that_nobody_will_release_is_passed_over(cluster):
+    _, graph = graphs.unseen()
+    kernel = compile_graph(cluster.a, graph)["id"]
+    cluster.redis.client.pipeline().delete(key(kernel, "kernel")).set(key(kernel, "lock"), "", px=200).execute()
+    assert not compile_graph(cluster.b, graph)["cached"]
+
+
+OUTAGES = {
+    "hangs": (lambda r: r.process.send_signal(signal.SIGSTOP), lambda r: r.process.send_signal(signal.SIGCONT)),
+    "fills-up": (lambda r: r.client.config_set("maxmemory", 1), lambda r: r.client.config_set("maxmemory", 0)),
+    "dies": (lambda r: r.stop(), lambda r: r.start()),
+}
+
+
+@pytest.mark.parametrize(("begin", "end"), OUTAGES.values(), ids=OUTAGES)
+def test_work_goes_on_while_redis(cluster, begin, end):
+    begin(cluster.redis)
+    try:
+        began = time.monotonic()
+        kernel = check_works(cluster.a)
+        assert time.monotonic() - began < 3
+        assert cache_state(cluster.a) == "degraded"
+    finally:
+        end(cluster.redis)
+    wait_until(lambda: cache_state(cluster.a) == cache_state(cluster.b) == "ok")
+    # What was compiled meanwhile reaches Redis when it is next used.
+    for id in (kernel, check_works(cluster.a)):
+        run(cluster.a, id, {"x": X})
+        ok(cluster.b.http.get(f"/kernels/{id}"))
+    assert cluster.password not in cluster.a.log
