@@ -1,5 +1,6 @@
 """Index expressions: polynomials over int64 variables and `div`, `mod`, `min` and `max`, in a normal form.
 
+A kernel parameter of a narrower integer type may be a variable too, and stands for its value.
 They are evaluated in wrapping 64-bit arithmetic. `div` and `mod` cut toward zero, as in C.
 """
 

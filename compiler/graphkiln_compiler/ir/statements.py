@@ -27,6 +27,7 @@ class Fault(IntEnum):
     DIVISION_BY_ZERO = 2
     MEMORY_LIMIT = 3
     INVALID_ARGUMENTS = 4
+    DIVERGENT_BARRIER = 5
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -46,6 +47,21 @@ class Store:
     index: Index
     value: Expr
     combine: str | None = None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Atomic:
+    """Binds `var` to `buffer[index]` and changes that element, in one step.
+
+    `op` is one of `COMBINERS`, "swap", or "compare_swap", which stores only if the old bits equal `expected`'s.
+    """
+
+    var: Var
+    buffer: Buffer
+    index: Index
+    op: str
+    value: Expr
+    expected: Expr | None = None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -96,13 +112,18 @@ class Compound:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class For(Compound):
-    """Runs `body` with `var` = 0, 1, ... `count` - 1. The count is evaluated once, and faults if it overflows."""
+    """Runs `body` with `var` = 0, 1, ... `count` - 1. The count is evaluated once, and faults if it overflows.
+
+    In the `space` "cubes" or "units" the iterations may run all at once, as on a GPU. If they race, the values are
+    unspecified, though every access stays guarded. They leave only by "continue", and write no outer cell.
+    """
 
     var: Var
     count: Index
     body: Block
     label: str = ""  # the operation that it came from, for drawings; never a user's text
     schedule: Schedule = Schedule()
+    space: str = ""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -160,7 +181,7 @@ class MatMul:
     beta: Expr
 
 
-Statement: TypeAlias = Let | Store | Alloc | Resize | Alias | For | While | If | Jump | Check | MatMul
+Statement: TypeAlias = Let | Store | Atomic | Alloc | Resize | Alias | For | While | If | Jump | Check | MatMul
 Block: TypeAlias = tuple[Statement, ...]
 
 
