@@ -1,0 +1,235 @@
+"""Seeded random kernels, with arguments to run them on. It knows what is valid, and nothing of what is right."""
+
+import random
+from dataclasses import dataclass, replace
+
+from graphkiln_compiler.ir import statements as s
+from graphkiln_compiler.ir.expressions import const, op
+from graphkiln_compiler.ir.index import ZERO, index, mod, product
+from graphkiln_compiler.ir.types import F32, F64, I64, Buffer, Var
+from graphkiln_compiler.tensor import core
+from tests.fuzz import nests
+from tests.fuzz.scope import Array, Axis, Scope
+from tests.fuzz.values import combiners, random_data
+
+SIZE_NAMES = ("n", "m", "k")
+
+
+@dataclass(frozen=True)
+class Sample:
+    kernel: s.Kernel
+    math: str
+    calls: list  # of arguments by name
+
+
+def generate(seed):
+    rng = random.Random(seed)
+    math, is_large = rng.choice(["strict", "fast"]), rng.random() < 0.015
+    share = rng.choice([0, 0.5, 1])
+    symbols = {n: Var(I64, name) for n, name in enumerate(SIZE_NAMES) if rng.random() < share}
+    literals = _sizes(rng, is_large)
+    scope = Scope(rng, [index(symbols.get(n, size)) for n, size in enumerate(literals)], math)
+    _Steps(scope, is_large).write()
+
+    arrays = {x.view.buffer: product(x.view.shape) for x in scope.parameters}
+    params = (*symbols.values(), *scope.scalar_parameters, *arrays)
+    kernel = s.Kernel("fuzz", params, scope.b.finish())
+    if rng.random() < 0.4:
+        kernel = replace(kernel, extents=arrays, positive=tuple(symbols.values()))
+    calls = []
+    for number in range(1 if is_large else 3 if symbols else 2):
+        others = _sizes(rng, is_large) if number else literals
+        sizes = [others[n] if n in symbols else size for n, size in enumerate(literals)]
+        calls.append(_arguments(scope, sizes, math) | {var.name: sizes[n] for n, var in symbols.items()})
+    return Sample(kernel, math, calls)
+
+
+def _sizes(rng, is_large):
+    """Around the widths of vectors, with one long axis at most, which keeps the interpreter quick."""
+    if is_large:  # enough work for threads
+        return [*rng.choice([(200, 190), (37, 1100), (3, 12000)]), 2]
+    short, long = (
+        rng.choice([0, 1, 2, *range(3, 10), *range(3, 10)]),
+        rng.choice([8, 16, 17, 32, 64, rng.randint(1, 70)]),
+    )
+    pair = rng.choice([(short, long), (short, long), (min(long, 35), short), (rng.randint(3, 19), rng.randint(3, 19))])
+    return [*pair, rng.choice([1, 2, 3, 3, 4])]
+
+
+def _arguments(scope, sizes, math):
+    rng, arguments = scope.rng, {}
+    misfit = rng.choice(scope.parameters) if rng.random() < 0.12 else None
+    for array in scope.parameters:
+        count = product(max(sizes[axis.size] - axis.cut, 0) for axis in array.axes).constant
+        if array is misfit:
+            count = rng.choice([max(count - 1, 0), count // 2, count + 3])
+        arguments[array.view.buffer.name] = random_data(rng, array.view.dtype, count, math == "strict")
+    return arguments | {x.name: random_data(rng, x.dtype, 1, math == "strict")[0] for x in scope.scalar_parameters}
+
+
+class _Steps:
+    """Each kernel draws on a few kinds of step only, so that some are made of nothing but rare ones."""
+
+    def __init__(self, scope, is_large):
+        self.scope, self.rng, self.b = scope, scope.rng, scope.b
+        self.count = self.rng.randint(1, 3 if is_large else 7)
+        self.depth = 0
+        kinds = [self._reduce, self._reduce, self._stencil, self._rowwise, self._nest, self._nest, self._nest]
+        kinds += [self._flat, self._update, self._update, self._scalar]
+        if not is_large:
+            kinds += [self._matmul, self._enclosed, self._enclosed, self._pointers, self._resize]
+        self.kinds = [self._elementwise] * self.rng.randint(0, 3) + self.rng.sample(kinds, self.rng.randint(1, 5))
+
+    def write(self):
+        self._several(self.count)
+        self._export()
+        if self.scope.chance(0.2):
+            self._export()
+
+    def _several(self, count):
+        for _ in range(count):
+            self.rng.choice(self.kinds)()
+
+    def _export(self):
+        """Keeps a recent temporary alive."""
+        scope = self.scope
+        if temporaries := [x for x in scope.arrays if x.view.buffer.name is None]:
+            source = temporaries[-1] if scope.chance(0.7) else self.rng.choice(temporaries)
+            core.copy(self.b, scope.new_parameter(source.axes, source.view.dtype).view, source.view)
+        elif not scope.parameters:
+            scope.new_parameter(())
+
+    def _compute(self, out, operands):
+        core.elementwise(self.b, out, operands, lambda *values: self.scope.expressions.using(out.dtype, values))
+
+    def _operands(self, axes):
+        scope = self.scope
+        return [scope.operand(axes) if scope.chance(0.9) else scope.scalar() for _ in range(self.rng.randint(1, 3))]
+
+    def _elementwise(self):
+        axes = self.scope.axes()
+        out = self.scope.new_temporary(axes)
+        self._compute(out.view, self._operands(axes))
+        self.scope.note_written(out)
+
+    def _update(self):
+        """Writes over part of an array: straight away, or through a temporary as NumPy would."""
+        scope = self.scope
+        array = scope.array_for(scope.axes())
+        axes = [replace(a, cut=a.cut + self.rng.choice([0, 0, 1, 2])) for a in array.axes if scope.chance(0.85)]
+        operands = self._operands(axes) + [scope.window(array, axes)] * scope.chance(0.6)
+        if scope.chance(0.6):
+            middle = scope.new_temporary(axes, array.view.dtype).view
+            self._compute(middle, operands)
+            core.copy(self.b, scope.window(array, axes), middle)
+        else:
+            self._compute(scope.window(array, axes), operands)
+        scope.note_written(array)
+
+    def _stencil(self):
+        scope = self.scope
+        source = scope.array_for(scope.axes())
+        axes = [replace(a, cut=a.cut + self.rng.choice([0, 1, 2, 2])) for a in source.axes]
+        out = scope.new_temporary(axes if scope.chance(0.6) else source.axes)
+        self._compute(scope.window(out, axes), [scope.window(source, axes) for _ in range(self.rng.randint(2, 4))])
+        scope.note_written(out)
+
+    def _some_of(self, axes):
+        return [n for n in range(len(axes)) if self.scope.chance(0.3)] or [len(axes) - 1]
+
+    def _reduce(self):
+        scope = self.scope
+        axes = scope.axes() or (Axis(1),)
+        source, along = scope.operand(axes), self._some_of(axes)
+        choices = combiners(core.working_type(source.dtype))
+        total = core.reduced(self.b, source, along, self.rng.choice(choices[:1] * 3 + choices))
+        kept = [n for n in range(len(axes)) if n not in along]
+        scope.note_written(Array(total.permute(kept), tuple(axes[n] for n in kept)))
+
+    def _rowwise(self):
+        scope = self.scope
+        axes = scope.axes() or (Axis(1),)
+        source, along = scope.operand(axes), self._some_of(axes)
+        if not source.dtype.is_float:
+            return self._reduce()
+        out = scope.new_temporary(axes, source.dtype)
+        if scope.chance(0.5):
+            core.softmax(self.b, out.view, source, along)
+        else:
+            centred, _ = core.centred(self.b, source, along, "")
+            scale = core.inverse_rms(self.b, centred, along, const(F32, 0.5), "")
+            core.elementwise(self.b, out.view, [centred, scale], lambda x, y: op("mul", x, y))
+        scope.note_written(out)
+
+    def _matmul(self):
+        scope, rng = self.scope, self.rng
+        m, n, k = (Axis(rng.choice([0, 0, 1, 1, 2]), rng.choice([0, 0, 0, 1])) for _ in range(3))
+        dtype = scope.dtype()
+        if dtype.kind == "bool":
+            dtype = F32
+        left, right = (scope.window(scope.array_for(axes, dtype), axes) for axes in ((m, k), (k, n)))
+        out = scope.array_for((m, n), dtype)
+        if dtype in (F32, F64) and (view := scope.window(out, (m, n), exact=True)) and scope.chance(0.7):
+            matrices = [s.Matrix(x.buffer, x.offset, *x.strides) for x in (view, left, right)]
+            alpha, beta = (const(dtype, rng.choice(choices)) for choices in ([1, 1, -2], [0, 1, 0.5]))
+            self.b.add(s.MatMul(*matrices, *scope.shape((m, n, k)), alpha, beta))
+        else:
+            out = scope.new_temporary((m, n), dtype)
+            core.matmul(self.b, out.view, left, right)
+        scope.note_written(out)
+        if scope.chance(0.6):
+            after = scope.new_temporary(out.axes)
+            self._compute(after.view, [out.view, scope.operand(out.axes)])
+            scope.note_written(after)
+
+    def _nest(self):
+        nests.Nest(self.scope).write()
+
+    def _flat(self):
+        nests.flat(self.scope)
+
+    def _scalar(self):
+        scope = self.scope
+        scope.values.append(self.b.let(scope.element(scope.array_for(scope.axes()))))
+
+    def _inner(self):
+        self.depth += 1
+        self._several(self.rng.randint(1, 3))
+        self._update()
+        self.depth -= 1
+
+    def _enclosed(self):
+        """Whole steps under a branch, in a time loop, or in a loop over rows."""
+        scope = self.scope
+        if self.depth > 1:
+            return self._elementwise()
+        if scope.chance(0.3):
+            leaves = [scope.scalar()] if scope.chance(0.6) else [scope.sizes[0], scope.sizes[1]]
+            with self.b.when(scope.expressions.condition(leaves)), scope.nested():
+                return self._inner()
+        nests.counted(scope, Axis(2 if self.depth or scope.chance(0.6) else 0), self._inner)
+
+    def _pointers(self):
+        """Two arrays that swap roles at each step."""
+        scope = self.scope
+        first = scope.array_for(scope.axes())
+        if self.depth:
+            return self._elementwise()
+        second = (scope.new_temporary if scope.chance(0.6) else scope.new_parameter)(first.axes, first.view.dtype)
+        scope.note_written(second)
+        with scope.nested(), self.b.loop(scope.sizes[2]) as step:
+            for turn in (0, self.rng.choice([1, 1, 1, 2])):
+                pointer = Buffer(first.view.dtype)
+                selector = step + turn if scope.may_fault else mod(step + turn, 2)
+                self.b.add(s.Alias(pointer, selector, (first.view.buffer, second.view.buffer)))
+                scope.note_written(Array(replace(first.view, buffer=pointer), first.axes))
+            self._inner()
+
+    def _resize(self):
+        scope = self.scope
+        if self.depth or not (temporaries := [x for x in scope.arrays if x.view.buffer.name is None]):
+            return self._elementwise()
+        array = scope.recent(temporaries)
+        extent = ZERO if scope.may_fault and scope.chance(0.3) else product(array.view.shape) + self.rng.randint(0, 1)
+        resize = s.Resize(array.view.buffer, extent)
+        self.b.add(resize if scope.chance(0.4) else s.If(scope.expressions.condition([scope.scalar()]), (resize,)))

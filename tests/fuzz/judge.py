@@ -1,0 +1,173 @@
+"""Holds every pass, and the native code, to the source kernel's meaning."""
+
+import ctypes
+import mmap
+import traceback
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, replace
+from unittest import mock
+
+import numpy as np
+
+from graphkiln_compiler import pipeline
+from graphkiln_compiler.codegen.backend import emit_object
+from graphkiln_compiler.codegen.kernel import write_module
+from graphkiln_compiler.codegen.target import resolve
+from graphkiln_compiler.errors import CompilerBug
+from graphkiln_compiler.ir.interpreter import KernelFault, Machine
+from graphkiln_compiler.ir.printer import show
+from graphkiln_compiler.ir.statements import For, Let
+from graphkiln_compiler.ir.types import Var
+from graphkiln_compiler.ir.verifier import verify
+from graphkiln_compiler.native import LoadedKernel
+from graphkiln_compiler.passes import parallelize
+from tests.fuzz.generator import SIZE_NAMES
+from tests.fuzz.reference import MAX_ITERATIONS, Outcome, Reference, interpret
+from tests.support import kernels
+
+_X86 = ["x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"]
+LEVELS = [name for name in _X86 if resolve(name).features <= resolve("host").features]
+_CANARY = 0xA5
+
+
+@dataclass(frozen=True)
+class Setup:
+    target: str
+    eager_threads: bool = False  # splits even tiny loops among threads
+
+
+@dataclass(frozen=True)
+class Failure:
+    stage: str  # the first pass whose output is wrong, or "native"
+    kind: str
+    detail: str
+    before: str = ""  # the IR that went into that stage
+    after: str = ""
+
+
+def judge(sample, setup, native=True):
+    """The first failure, or None."""
+    try:
+        references = [Reference(sample.kernel, call, sample.math) for call in sample.calls]
+        eager = mock.patch.multiple(parallelize, _WORTH_THREADS=1, _CHUNK_WORK=4)
+        with eager if setup.eager_threads else nullcontext():
+            return _judge(sample, setup, list(zip(sample.calls, references, strict=True)), native)
+    except TimeoutError:
+        return None
+
+
+def _judge(sample, setup, checks, native):
+    stages, target = [], resolve(setup.target)
+    sizes = frozenset(param for param in sample.kernel.params if param.name in SIZE_NAMES)
+    try:
+        optimized = pipeline.optimize(sample.kernel, target, sample.math, lambda *stage: stages.append(stage), sizes)
+        crash = None
+    except Exception as error:
+        crash = _crash(f"the pass after {stages[-1][0]}" if stages else "the first pass", error)
+    before = show(sample.kernel)
+    for name, kernel in stages:
+        after = show(kernel)
+        if after != before and (objection := _objection(checks, lambda call, k=kernel: _interpreted(k, call))):
+            return Failure(name, *objection, before, after)
+        before = after
+    if crash:
+        return replace(crash, before=before)
+    before = show(optimized)
+    if objection := _objection(checks, lambda call: _interpreted(optimized, call, _Unforgiving(4 * MAX_ITERATIONS))):
+        return Failure("all passes", *objection, before)
+    if not native:
+        return None
+    try:
+        text = write_module(optimized, "gk_fuzz", target, sample.math == "fast")
+        with closing(LoadedKernel(emit_object(text, target), "gk_fuzz")) as loaded:
+            objection = _objection(checks, lambda call: _native(loaded, optimized, call))
+    except TimeoutError:
+        raise
+    except Exception as error:
+        return replace(_crash("native", error), before=before)
+    return objection and Failure("native", *objection, before)
+
+
+def _crash(stage, error):
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return Failure(
+        stage, f"{type(error).__name__} in {place.name}", "".join(traceback.format_exception(error, limit=-5))
+    )
+
+
+def _objection(checks, run):
+    for call, reference in checks:
+        try:
+            got = run(call)
+        except _Broken as broken:
+            return broken.args
+        if objection := reference.objection(got):
+            return objection
+    return None
+
+
+class _Broken(Exception):
+    """Takes a failure's kind and detail."""
+
+
+class _Unforgiving(Machine):
+    """For finished IR, where only a `Check` may find a bad index, and threads may take iterations in any order."""
+
+    def locate(self, memory, position):
+        try:
+            return super().locate(memory, position)
+        except KernelFault as fault:
+            raise _Broken("unguarded access", repr(fault)) from None
+
+    def _for(self, loop):
+        if loop.schedule.work is None:
+            return super()._for(loop)
+        turn = Var()
+        return super()._for(For(turn, loop.count, (Let(loop.var, loop.count - 1 - turn), *loop.body)))
+
+
+def _interpreted(kernel, call, machine=None):
+    try:
+        verify(kernel)
+    except CompilerBug as bug:
+        raise _Broken("ill-formed", str(bug)) from None
+    try:
+        return interpret(kernel, call, machine)
+    except CompilerBug as bug:
+        raise _Broken("reads unwritten memory", str(bug)) from None
+
+
+def _native(loaded, kernel, call):
+    fenced = {name: _Fenced(x) for name, x in call.items() if isinstance(x, np.ndarray)}
+    arrays = {name: fence.array for name, fence in fenced.items()}
+    try:
+        kernels.call(loaded, kernel, call | arrays)
+        outcome = Outcome(arrays)
+    except KernelFault as fault:
+        outcome = Outcome(fault=repr(fault))
+    for name, fence in fenced.items():
+        if not fence.is_intact():
+            raise _Broken("writes outside a buffer", name)
+    return outcome
+
+
+class _Fenced:
+    """A copy of an array that starts or ends at a page which can't be touched, with a pattern on its other side."""
+
+    def __init__(self, source):
+        page = mmap.PAGESIZE
+        room = (source.nbytes // page + 2) * page
+        everything = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
+        for offset in (0, page + room):
+            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(everything.ctypes.data + offset), page, 0) == 0
+        usable = everything[page:-page]
+        usable[:] = _CANARY
+        if source.size % 4 == 1:
+            own, self._spare = np.split(usable, [source.nbytes])
+        else:
+            self._spare, own = np.split(usable, [room - source.nbytes])
+        self.array = own.view(source.dtype)
+        self.array[:] = source
+
+    def is_intact(self):
+        return (self._spare == _CANARY).all()
