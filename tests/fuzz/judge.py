@@ -4,7 +4,7 @@ import ctypes
 import mmap
 import traceback
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from unittest import mock
 
 import numpy as np
@@ -34,6 +34,7 @@ _CANARY = 0xA5
 class Setup:
     target: str
     eager_threads: bool = False  # splits even tiny loops among threads
+    every_pass: bool = True  # otherwise passes are judged only to find out where a failure began
 
 
 @dataclass(frozen=True)
@@ -61,38 +62,42 @@ def _judge(sample, setup, checks, native):
     sizes = frozenset(param for param in sample.kernel.params if param.name in SIZE_NAMES)
     try:
         optimized = pipeline.optimize(sample.kernel, target, sample.math, lambda *stage: stages.append(stage), sizes)
-        crash = None
     except Exception as error:
-        crash = _crash(f"the pass after {stages[-1][0]}" if stages else "the first pass", error)
+        name, last = stages[-1] if stages else ("the start", sample.kernel)
+        return _first_bad_pass(sample, stages, checks) or _crash(f"the pass after {name}", error, show(last))
+    objection = _objection(checks, lambda call: _interpreted(optimized, call, _Unforgiving(4 * MAX_ITERATIONS)))
+    failure = _first_bad_pass(sample, stages, checks) if objection or setup.every_pass else None
+    if failure or objection:
+        return failure or Failure("all passes", *objection, after=show(optimized))
+    return _judge_native(optimized, target, sample.math, checks) if native else None
+
+
+def _first_bad_pass(sample, stages, checks):
     before = show(sample.kernel)
     for name, kernel in stages:
         after = show(kernel)
         if after != before and (objection := _objection(checks, lambda call, k=kernel: _interpreted(k, call))):
             return Failure(name, *objection, before, after)
         before = after
-    if crash:
-        return replace(crash, before=before)
-    before = show(optimized)
-    if objection := _objection(checks, lambda call: _interpreted(optimized, call, _Unforgiving(4 * MAX_ITERATIONS))):
-        return Failure("all passes", *objection, before)
-    if not native:
-        return None
+    return None
+
+
+def _judge_native(optimized, target, math, checks):
     try:
-        text = write_module(optimized, "gk_fuzz", target, sample.math == "fast")
+        text = write_module(optimized, "gk_fuzz", target, math == "fast")
         with closing(LoadedKernel(emit_object(text, target), "gk_fuzz")) as loaded:
             objection = _objection(checks, lambda call: _native(loaded, optimized, call))
     except TimeoutError:
         raise
     except Exception as error:
-        return replace(_crash("native", error), before=before)
-    return objection and Failure("native", *objection, before)
+        return _crash("native", error, show(optimized))
+    return objection and Failure("native", *objection, show(optimized))
 
 
-def _crash(stage, error):
+def _crash(stage, error, before):
     place = traceback.extract_tb(error.__traceback__)[-1]
-    return Failure(
-        stage, f"{type(error).__name__} in {place.name}", "".join(traceback.format_exception(error, limit=-5))
-    )
+    detail = "".join(traceback.format_exception(error, limit=-5))
+    return Failure(stage, f"{type(error).__name__} in {place.name}", detail, before)
 
 
 def _objection(checks, run):

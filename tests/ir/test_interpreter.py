@@ -95,6 +95,16 @@ def test_an_alias_is_the_buffer_that_it_chooses():
     assert fault_of(*body, size=3) == (Fault.OUT_OF_BOUNDS, None, 1, 0)
 
 
+@pytest.mark.parametrize(
+    ("name", "expected", "stored"),
+    [("add", None, 3), ("swap", None, 1), ("compare_swap", 2, 1), ("compare_swap", 7, 2)],
+)
+def test_an_atomic_gives_the_old_value(name, expected, stored):
+    old = Var(F32)
+    atomic = s.Atomic(old, X, ONE, name, one, expected and const(F32, expected))
+    assert after(atomic, s.Store(X, ZERO, old))[:2] == [2, stored]
+
+
 def test_a_matrix_product_reads_before_it_writes():
     x, two = s.Matrix(X, ZERO, index(2), ONE), index(2)
     assert after(s.MatMul(x, x, x, two, two, two, const(F32, 2), one)) == [15, 22, 33, 48]

@@ -72,7 +72,13 @@ def test_kernels_that_differ_in_any_field_print_differently():
         div(n, 2),
         div(2, n),
     ]
-    schedules = [s.Schedule(lanes=8), s.Schedule(work=n), s.Schedule(work=ONE), s.Schedule(note="why")]
+    schedules = [
+        s.Schedule(lanes=8),
+        s.Schedule(lanes=8, registers=2),
+        s.Schedule(work=n),
+        s.Schedule(work=ONE),
+        s.Schedule(note="why"),
+    ]
     statements = [
         *(s.Let(Var(value.dtype), value) for value in values),
         *(replace(store, combine=combine) for combine in (None, *s.COMBINERS)),
@@ -83,6 +89,9 @@ def test_kernels_that_differ_in_any_field_print_differently():
         *(replace(product, **{key: x}) for key in ("alpha", "beta")),
         *(replace(product, a=replace(matrix, **{key: 2 * n})) for key in ("offset", "row_stride", "column_stride")),
         *(replace(check, array=array) for array in (None, "", "x")),
+        *(replace(loop, space=space) for space in ("cubes", "units")),
+        *(s.Atomic(Var(F32), X, ZERO, name, one) for name in ("add", "swap")),
+        *(s.Atomic(Var(F32), X, ZERO, "compare_swap", one, expected) for expected in (one, x)),
         replace(check, exact=True),
         replace(check, fault=s.Fault.MEMORY_LIMIT),
         *(s.Alloc(t, n, zeroed) for zeroed in (True, False)),

@@ -23,6 +23,8 @@ BROKEN = {
     "bitcast cannot make": [s.Store(X, ZERO, Op("bitcast", F32, (Load(H, ZERO),)))],
     "not a value of int8": [s.Let(Var(I8), Const(I8, 200, "200"))],
     "xor cannot combine": [s.Store(X, ZERO, one, "xor")],
+    "takes an expected value": [s.Atomic(V, X, ZERO, "compare_swap", one)],
+    "no space": [s.For(J, ONE, (), space="warps")],
     "no break is possible": [s.While((s.Jump("break"),)), s.If(TRUE, (s.Jump("break"),))],
     "was not allocated": [s.Resize(X, ONE)],
     "cannot choose h": [s.Alias(T, ZERO, (X, H))],
@@ -41,6 +43,12 @@ def complaints(body):
 def test_each_mistake_gets_one_complaint(words):
     (complaint,) = complaints(BROKEN[words])
     assert words in complaint
+
+
+def test_a_narrow_integer_may_be_in_an_index_only_as_a_parameter():
+    size, local = Var(I32, "n"), Var(I32)
+    verify(s.Kernel("k", (size,), (s.Check(index(size), ONE),)))
+    assert "takes int64" in complaints([s.Let(local, const(I32, 0)), s.Check(index(local), ONE)])[0]
 
 
 def test_every_problem_is_listed_beside_its_statement():

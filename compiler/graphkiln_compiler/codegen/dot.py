@@ -73,7 +73,7 @@ class _Box:
         for inner in _walk(statement):
             match inner:
                 case s.For(_, count, _, label):
-                    self.title = self.title or label
+                    self.title = self.title or label or inner.space.title()
                     self.sizes.append(_size(count))
                 case s.Let(var, value):
                     self._read(value)
@@ -82,6 +82,10 @@ class _Box:
                     self._read(index, value, *[Load(buffer, index)] * bool(combine))
                     self.operations.update({f"reduce {combine}": None} if combine else {})
                     self.writes[buffer] = None
+                case s.Atomic(var, buffer, index, name, value):
+                    self._read(Load(buffer, index), value)
+                    self.operations[f"atomic {name}"] = None
+                    self.writes.update({var: None, buffer: None})
                 case s.If(condition):
                     self._read(condition)
                 case s.Alias(buffer, _, choices):
@@ -162,7 +166,7 @@ class _Drawing:
 
     def _cluster(self, statement: s.Statement) -> None:
         if isinstance(statement, s.For):
-            titles = [f"{statement.label or 'Loop'}: {_size(statement.count)} times"]
+            titles = [f"{statement.label or statement.space.title() or 'Loop'}: {_size(statement.count)} times"]
         else:
             titles = ["If", "Else"] if isinstance(statement, s.If) else ["While"]
         for title, block in zip(titles, _blocks(statement), strict=True):

@@ -126,6 +126,8 @@ class Machine(Evaluator):
                 return lambda: assign(var, evaluate())
             case s.Store():
                 return self._store(statement)
+            case s.Atomic():
+                return self._atomic(statement)
             case s.Alloc(buffer, extent, zeroed):
                 return self._allocate(buffer, extent, zeroed)
             case s.Resize(buffer, extent):
@@ -162,6 +164,20 @@ class Machine(Evaluator):
             memory[position] = value
 
         return write
+
+    def _atomic(self, atomic: s.Atomic) -> Thunk:
+        dtype, at, evaluate = atomic.buffer.dtype, self.unwrapped(atomic.index), self.expression(atomic.value)
+        combine = self.function(atomic.op, dtype, dtype) if atomic.op in s.COMBINERS else None
+        expected = None if atomic.expected is None else self.expression(atomic.expected)
+
+        def exchange() -> None:
+            value, memory = evaluate(), self.values[atomic.buffer]
+            position = self.locate(memory, at())
+            old = self.values[atomic.var] = self.read(atomic.buffer, position)
+            if expected is None or scalars.to_bits(old, dtype) == scalars.to_bits(expected(), dtype):
+                memory[position] = combine(old, value) if combine else value
+
+        return exchange
 
     def _allocate(self, buffer: Buffer, extent: Index, zeroed: bool) -> Thunk:
         size, fill = self.unwrapped(extent), None if not zeroed else 0.0 if buffer.dtype.is_float else 0

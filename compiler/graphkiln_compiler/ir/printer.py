@@ -141,9 +141,13 @@ class _Printer:
     def _loop(self, loop: s.For) -> str:
         count, schedule = self.index(loop.count), loop.schedule
         kind, options, remarks = "range", "", [_quote(loop.label)] if loop.label else []
+        if loop.space:
+            options += f", space={loop.space}"
         if schedule != _DEFAULT_SCHEDULE:
             if schedule.lanes != 1:
                 options += f", lanes={schedule.lanes}"
+            if schedule.registers != 1:
+                options += f", registers={schedule.registers}"
             if schedule.work is not None:
                 kind, options = "parallel", f"{options}, work={self.index(schedule.work)}"
             if schedule.note:
@@ -159,6 +163,10 @@ class _Printer:
             case s.Store(buffer, index, value, combine):
                 assign = f"{_INFIX.get(combine, combine)}=" if combine else "="
                 return f"{self.name(buffer)}[{self.index(index)}] {assign} {self.expression(value)}"
+            case s.Atomic(var, buffer, index, name, value, expected):
+                operands = ", ".join(map(self.expression, (Load(buffer, index), value)))
+                condition = "" if expected is None else f", expected={self.expression(expected)}"
+                return f"{self.name(var)}: {_SHORT[var.dtype]} = atomic_{name}({operands}{condition})"
             case s.Alloc(buffer, extent, zeroed):
                 kind = "zeros" if zeroed else "empty"
                 return f"{self.name(buffer)} = {kind}({_SHORT[buffer.dtype]}, {self.index(extent)})"

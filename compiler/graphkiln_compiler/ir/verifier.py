@@ -92,7 +92,7 @@ class _Verifier:
                 continue
             for var in index.vars:
                 self._use(var)
-                if var.dtype is not I64:
+                if var.dtype is not I64 and not (var.name and var.dtype.is_integer and var.dtype.size < 8):
                     self._report(f"{var} is {var.dtype}, but an index takes int64")
 
     def _expression(self, value: e.Expr, wanted: DType | None = None) -> None:
@@ -136,6 +136,8 @@ class _Verifier:
                 self._bind(var)
             case s.Store():
                 self._store(statement)
+            case s.Atomic():
+                self._atomic(statement)
             case s.Alloc(buffer, extent):
                 self._index(extent)
                 self._bind(buffer)
@@ -173,6 +175,16 @@ class _Verifier:
         if combine and (combine not in s.COMBINERS or dtype.is_half or dtype.kind not in e.OPERATIONS[combine][1]):
             self._report(f"{combine} cannot combine {dtype}")
 
+    def _atomic(self, atomic: s.Atomic) -> None:
+        combine = None if atomic.op in ("swap", "compare_swap") else atomic.op
+        self._store(s.Store(atomic.buffer, atomic.index, atomic.value, combine))
+        if (atomic.expected is None) == (atomic.op == "compare_swap"):
+            self._report("compare_swap, and nothing else, takes an expected value")
+        if atomic.expected is not None:
+            self._expression(atomic.expected, atomic.buffer.dtype)
+        self._bind(atomic.var)
+        self._expression(atomic.var, atomic.buffer.dtype)
+
     def _alias(self, alias: s.Alias) -> None:
         self._index(alias.selector)
         for choice in alias.choices:
@@ -187,6 +199,8 @@ class _Verifier:
             self._index(loop.schedule.work)
         if loop.var.dtype is not I64:
             self._report(f"a loop counts in {loop.var.dtype}")
+        if loop.space not in ("", "cubes", "units"):
+            self._report(f"there is no space {loop.space!r}")
         if loop.schedule.lanes < 1:
             self._report(f"a loop has {loop.schedule.lanes} lanes")
         self._block(loop.body, True, loop.var)
