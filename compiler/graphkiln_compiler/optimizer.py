@@ -9,18 +9,21 @@ from graphkiln_compiler.codegen.target import Target
 from graphkiln_compiler.ir.index import index
 from graphkiln_compiler.ir.statements import Block, Kernel
 from graphkiln_compiler.ir.types import Var
+from graphkiln_compiler.passes.epilogues import attach_epilogues
+from graphkiln_compiler.passes.find_products import find_products
 from graphkiln_compiler.passes.fuse import fuse
 from graphkiln_compiler.passes.guard import check_everything, guard
 from graphkiln_compiler.passes.hoist import hoist
-from graphkiln_compiler.passes.in_place import write_in_place
 from graphkiln_compiler.passes.inline import inline
 from graphkiln_compiler.passes.parallelize import parallelize
 from graphkiln_compiler.passes.products import expand_products
 from graphkiln_compiler.passes.prune import prune
 from graphkiln_compiler.passes.reshape_loops import reshape_loops
+from graphkiln_compiler.passes.reuse import reuse
 from graphkiln_compiler.passes.simplify import simplify
 from graphkiln_compiler.passes.uncollapse import uncollapse
 from graphkiln_compiler.passes.vectorize import vectorize
+from graphkiln_compiler.passes.widen import widen
 
 Watch = Callable[[str, Kernel], None]
 
@@ -47,14 +50,16 @@ def optimize(
     body = step("simplify", plain)
     for size in sorted(sizes, key=lambda var: var.order):
         facts.assume(index(size) - 1)
-    body = step("uncollapse", simplify(uncollapse(body, facts), arguments.vars))
+    body = step("recover indices", simplify(uncollapse(widen(body, facts), facts), arguments.vars))
     # Guards come ahead of fusion, which shrinks and removes the allocations that they measure against.
     body = step("guard", tidy(guard(body, facts, kernel.extents, sizes)))
+    body = step("find products", find_products(body, facts) if fast else body)
     body = step("fuse", tidy(fuse(body, facts, fast)))
     # Inlining repeats work, so it gets only what merging could not remove.
-    body = step("inline", tidy(write_in_place(inline(body, facts), facts)))
+    body = step("inline", tidy(inline(body, facts)))
     body = step("fuse again", tidy(fuse(body, facts, fast)))
-    body = step("reshape loops", tidy(reshape_loops(body, facts)))
+    body = step("reuse", tidy(reuse(body, facts)))
+    body = step("reshape loops", tidy(reshape_loops(attach_epilogues(body, facts), facts)))
     # Hoisting turns elements that a loop accumulates into into cells, which are all that lanes can reduce into.
     body = step("hoist", hoist(body, facts, fast))
     body = step("vectorize", vectorize(body, facts, target, fast))

@@ -7,11 +7,12 @@ from typing import NamedTuple
 from graphkiln_compiler.analysis.effects import block_effects, leaves_early
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.ir.expressions import Load
-from graphkiln_compiler.ir.index import Index
+from graphkiln_compiler.ir.index import ZERO, Index
 from graphkiln_compiler.ir.rewrite import blocks
 from graphkiln_compiler.ir.statements import (
     Alias,
     Alloc,
+    Atomic,
     Block,
     Compound,
     For,
@@ -30,7 +31,7 @@ _ROW, _COLUMN = Var(), Var()
 
 
 class Access(NamedTuple):
-    index: Index | None  # None if it depends on values computed inside
+    at: Index | None  # None if it depends on values computed inside
     kind: str  # "read", "write" or a combiner
     loops: tuple[Range, ...] = ()  # the inner loops that the index depends on, outermost first
 
@@ -41,10 +42,10 @@ Accesses = dict[Buffer, dict[Access, None]]  # by family; the inner dict is an o
 def accesses(block: Block) -> Accesses:
     """All accesses to memory that outlives the block."""
     found: Accesses = {}
-    defined = {s.var for s in block if isinstance(s, Let)}
+    defined = {s.var for s in block if isinstance(s, Let | Atomic)}
     for statement in block:
         for buffer, access in _statement_accesses(statement):
-            if access.index is not None and not defined.isdisjoint(_vars(access.index, access.loops)):
+            if access.at is not None and not defined.isdisjoint(_vars(access.at, access.loops)):
                 access = Access(None, access.kind)
             found.setdefault(buffer, {})[access] = None
     for statement in block:
@@ -70,6 +71,8 @@ def _statement_accesses(s: Statement) -> Iterable[tuple[Buffer, Access]]:
             return [(buffer.family, Access(at, "read"))]
         case Store():
             return [(s.buffer.family, Access(s.index, s.combine or "write"))]
+        case Atomic():
+            return [(s.buffer.family, Access(None, "write"))]
         case For():
             return [(b, _across(a, s)) for b, group in body_accesses(s).items() for a in group]
         case Compound():
@@ -84,9 +87,9 @@ def _statement_accesses(s: Statement) -> Iterable[tuple[Buffer, Access]]:
 
 
 def _across(access: Access, loop: For) -> Access:
-    if access.index is None or loop.var not in _vars(access.index, access.loops):
+    if access.at is None or loop.var not in _vars(access.at, access.loops):
         return access
-    return Access(access.index, access.kind, ((loop.var, loop.count), *access.loops))
+    return Access(access.at, access.kind, ((loop.var, loop.count), *access.loops))
 
 
 def _whole(x: Matrix, rows: Index, columns: Index, kind: str) -> tuple[Buffer, Access]:
@@ -103,7 +106,7 @@ def span(at: Index, loops: tuple[Range, ...], inside: Facts) -> tuple[Index, Ind
 
 def slab(access: Access, inside: Facts) -> tuple[Index, Index, Index] | None:
     """(step, low, high): iteration i of the innermost loop of `inside` stays within `step*i + [low, high]`."""
-    parts = None if access.index is None else access.index.linear(inside.loops[-1][0])
+    parts = None if access.at is None else access.at.linear(inside.loops[-1][0])
     if parts is None or any(var in parts[0].vars for var, _ in access.loops):
         return None
     ends = span(parts[1], access.loops, inside)
@@ -120,9 +123,9 @@ def _own_slabs(a: Access, b: Access, inside: Facts) -> bool:
 
 def disjoint(a: Access, b: Access, inside: Facts) -> bool:
     """Whether the two stay apart throughout the innermost loop of `inside`."""
-    if a.index is None or b.index is None:
+    if a.at is None or b.at is None:
         return False
-    first, second = span(a.index, a.loops, inside), span(b.index, b.loops, inside)
+    first, second = span(a.at, a.loops, inside), span(b.at, b.loops, inside)
     if first is None or second is None:
         return False
     return inside.holds(second[0] - first[1] - 1) or inside.holds(first[0] - second[1] - 1)
@@ -130,24 +133,24 @@ def disjoint(a: Access, b: Access, inside: Facts) -> bool:
 
 def _columns(a: Access, b: Access, inside: Facts) -> Iterable[tuple[Access, Access]]:
     """The two accesses modulo each stride that they have: what differs there differs outright."""
-    assert a.index is not None and b.index is not None
-    loops = [(x.index, var) for x in (a, b) for var, _ in (*inside.loops, *x.loops) if x.index is not None]
+    assert a.at is not None and b.at is not None
+    loops = [(x.at, var) for x in (a, b) for var, _ in (*inside.loops, *x.loops) if x.at is not None]
     strides = {parts[0]: None for at, var in loops if (parts := at.linear(var))}
     inner = {var for var, _ in (inside.loops[-1], *a.loops, *b.loops)}
     for stride in strides:
         if stride.constant in (0, 1, -1) or stride.vars & inner:
             continue
         stride = stride if inside.holds(stride) else -stride
-        first, second = inside.within(a.loops).split(a.index, stride), inside.within(b.loops).split(b.index, stride)
+        first, second = inside.within(a.loops).split(a.at, stride), inside.within(b.loops).split(b.at, stride)
         if first and second:
-            yield a._replace(index=first[1]), b._replace(index=second[1])
+            yield a._replace(at=first[1]), b._replace(at=second[1])
 
 
 def apart(a: Access, b: Access, inside: Facts) -> bool:
     """Whether `a` in one iteration of the innermost loop of `inside` never meets `b` in another."""
-    if a.index is None or b.index is None:
+    if a.at is None or b.at is None:
         return False
-    key = (a.index, a.loops, b.index, b.loops)
+    key = (a.at, a.loops, b.at, b.loops)
     if key not in inside.memo:
         inside.memo[key] = (
             _own_slabs(a, b, inside)
@@ -192,9 +195,12 @@ def _carried(loop: For, inside: Facts) -> Carried:
         return Carried("it can end early", {})
     reductions = {}
     for buffer, group in body_accesses(loop).items():
-        if all_apart(group, group, inside):
-            continue
         kinds = {access.kind for access in group}
+        if loop.space:
+            if len(kinds) > 1 or kinds & {"read", "write"} or any(access.at != ZERO for access in group):
+                continue
+        elif all_apart(group, group, inside):
+            continue
         if len(kinds) > 1 or "write" in kinds or buffer.pinned:
             return Carried(f"its iterations may share elements of {buffer.name or 'a temporary'}", {})
         reductions[buffer] = kinds.pop()

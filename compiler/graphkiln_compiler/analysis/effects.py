@@ -8,6 +8,7 @@ from graphkiln_compiler.ir.rewrite import blocks, operands, walk
 from graphkiln_compiler.ir.statements import (
     Alias,
     Alloc,
+    Atomic,
     Block,
     Check,
     Compound,
@@ -89,7 +90,7 @@ def block_effects(block: Block) -> Effects:
             found.uses |= statement.extent.vars
         else:
             _note(found, statement)
-            if isinstance(statement, Let):
+            if isinstance(statement, Let | Atomic):
                 found.uses.discard(statement.var)
     return found
 
@@ -100,6 +101,9 @@ def _note(found: Effects, statement: Statement) -> None:
         case Let(value=Load(buffer=buffer)):
             found.reads.add(buffer.family)
         case Store() | Alloc() | Resize() | Alias():
+            found.writes.add(statement.buffer.family)
+        case Atomic():
+            found.reads.add(statement.buffer.family)
             found.writes.add(statement.buffer.family)
         case Check():
             found.checks = True

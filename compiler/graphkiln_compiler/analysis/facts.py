@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from graphkiln_compiler.analysis.polynomials import divide
+from graphkiln_compiler.analysis.polynomials import divide, exact_quotient
 from graphkiln_compiler.ir.index import ZERO, Atom, Call, Index, call, index, maximum, product
 from graphkiln_compiler.ir.rewrite import map_blocks
 from graphkiln_compiler.ir.statements import Block, Compound, For, Kernel, Statement
@@ -26,7 +26,9 @@ class Arguments:
     def __init__(self, kernel: Kernel) -> None:
         lengths = [param.length for param in kernel.params if isinstance(param, Buffer)]
         self.vars = frozenset([*lengths, *(param for param in kernel.params if isinstance(param, Var))])
-        self.floors: dict[Atom, int] = dict.fromkeys(lengths, 0) | dict.fromkeys(kernel.positive, 1)
+        unsigned = [var for var in self.vars if var.dtype.kind == "uint"]
+        self.floors: dict[Atom, int] = dict.fromkeys([*lengths, *unsigned], 0)
+        self.floors.update(dict.fromkeys(kernel.positive, 1))
         self.known: dict[Atom, list[Index]] = {}  # values that are at least 0, under each of their atoms
         self.assumptions: dict[Index, None] = {}
 
@@ -113,7 +115,7 @@ class Facts:
 
     def _prove(self, value: Index) -> bool:
         if not self.loops:
-            return self._follows(value, _DEPTH) or self._by_cases(value)
+            return self._follows(value, _DEPTH) or self._by_cases(value) or self._by_undoing_division(value)
         low = self.bound(value, upper=False)
         if low is not None and self.root.holds(low):
             return True
@@ -129,6 +131,15 @@ class Facts:
         slope, rest = parts
         cases = (self.holds(slope * side + rest) for side in (extremes[0].a, extremes[0].b))
         return any(cases) if self.holds(slope if extremes[0].op == "max" else -slope) else all(cases)
+
+    def _by_undoing_division(self, value: Index) -> bool:
+        """`b*div(a, b)` is at most `a`."""
+        for atom in value.calls[:2]:
+            parts = value.linear(atom) if atom.op == "div" and self.is_tame(atom) else None
+            times = exact_quotient(-parts[0], atom.b) if parts else None
+            if parts and times and all(map(self.holds, (times, atom.a, atom.b - 1, parts[1] - times * atom.a))):
+                return True
+        return False
 
     def _follows(self, value: Index, depth: int) -> bool:
         if self._is_plainly_nonnegative(value):

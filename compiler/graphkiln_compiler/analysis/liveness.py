@@ -1,13 +1,25 @@
 """Which temporaries a statement needs from before it, and which it overwrites whole."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from graphkiln_compiler.analysis.effects import jumps, leaves_early
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.ir.expressions import Const, Load
 from graphkiln_compiler.ir.index import ONE, ZERO, Index
 from graphkiln_compiler.ir.rewrite import walk
-from graphkiln_compiler.ir.statements import Alloc, Block, Compound, For, If, Let, MatMul, Statement, Store, While
+from graphkiln_compiler.ir.statements import (
+    Alloc,
+    Atomic,
+    Block,
+    Compound,
+    For,
+    If,
+    Let,
+    MatMul,
+    Statement,
+    Store,
+    While,
+)
 from graphkiln_compiler.ir.types import Buffer
 
 Axis = tuple[Index, Index]  # (stride, count)
@@ -33,11 +45,12 @@ def overwrites(product: MatMul) -> bool:
 
 @dataclass
 class Flow:
-    """A combining store is neither a read nor a kill: it matters only if its buffer is read later."""
+    """A combining store doesn't count as a read, since it matters only if its buffer is read later."""
 
     exposed: set[Buffer] = field(default_factory=set)
     killed: set[Buffer] = field(default_factory=set)
     written: dict[Buffer, Region] = field(default_factory=dict)  # for certain, though maybe not whole
+    combined: set[Buffer] = field(default_factory=set)  # before any kill
 
 
 class Liveness:
@@ -58,6 +71,7 @@ class Liveness:
         for statement in block:
             flow = self.of(statement)
             total.exposed |= flow.exposed - killed
+            total.combined |= flow.combined - killed
             killed |= flow.killed
             if certain:
                 total.killed |= flow.killed
@@ -84,27 +98,31 @@ class Liveness:
 
     def _simple(self, s: Statement) -> Flow:
         match s:
-            case Let(value=Load(buffer=buffer)):
+            case Let(value=Load(buffer=buffer)) | Atomic(buffer=buffer):
                 return Flow({buffer})
-            case Store(combine=None) if s.buffer in self.extents:
+            case Store(combine=None):
                 return self._writing(set(), {s.buffer: (s.index, ())})
+            case Store():
+                return Flow(combined={s.buffer})
             case Alloc():
                 return Flow(killed={s.buffer})
+            case MatMul() if not overwrites(s):
+                return Flow({s.a.buffer, s.b.buffer}, combined={s.c.buffer})
             case MatMul():
                 region = (s.c.offset, ((s.c.row_stride, s.m), (s.c.column_stride, s.n)))
-                return self._writing({s.a.buffer, s.b.buffer}, {s.c.buffer: region} if overwrites(s) else {})
+                return self._writing({s.a.buffer, s.b.buffer}, {s.c.buffer: region})
         return Flow()
 
     def _compound(self, s: For | While | If) -> Flow:
         if isinstance(s, If):
             then, orelse = self.of_block(s.then), self.of_block(s.orelse)
-            return Flow(then.exposed | orelse.exposed, then.killed & orelse.killed)
+            return Flow(then.exposed | orelse.exposed, then.killed & orelse.killed, {}, then.combined | orelse.combined)
         body = self.of_body(s)
         if isinstance(s, While) or leaves_early(s):
-            return Flow(body.exposed)
+            return Flow(body.exposed, combined=body.combined)
         written = {}
         for buffer, (start, axes) in body.written.items():
             parts = start.linear(s.var)
             if parts and not any(s.var in part.vars for axis in axes for part in axis):
                 written[buffer] = (parts[1], (*axes, (parts[0], s.count)))
-        return self._writing(body.exposed, written)
+        return replace(self._writing(body.exposed, written), combined=body.combined)

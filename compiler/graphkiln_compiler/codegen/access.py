@@ -5,7 +5,6 @@ from typing import NamedTuple
 from graphkiln_compiler.codegen.frame import Frame, Memory, Value
 from graphkiln_compiler.codegen.text import suffix, value_type
 from graphkiln_compiler.codegen.values import evaluate, in_first_lane, integer, operate, ramp, varies, widened
-from graphkiln_compiler.errors import CompilerBug
 from graphkiln_compiler.ir.index import Index
 from graphkiln_compiler.ir.statements import Store
 from graphkiln_compiler.ir.types import BOOL, U8, Buffer, DType
@@ -80,9 +79,17 @@ def _read(f: Frame, address: _Address, dtype: DType) -> Value:
     return Value(f.fn.emit(f"icmp ne {kind} {text}, zeroinitializer") if dtype is BOOL else text, varying)
 
 
+def _last_lane(f: Frame, value: Value, dtype: DType) -> Value:
+    """Of the units that store to one element, the last one wins."""
+    word = f"i{f.lanes}"
+    above = f.fn.call(word, f"llvm.ctlz.{word}", [(word, f.bits(f.active)), ("i1", "false")])
+    lane = f.fn.emit(f"sub {word} {f.lanes - 1}, {above}")
+    return Value(f.fn.emit(f"extractelement {value_type(dtype, f.lanes)} {value.text}, {word} {lane}"))
+
+
 def _write(f: Frame, address: _Address, memory: Memory, value: Value, dtype: DType) -> None:
     if address.form == "scalar" and value.varying:
-        raise CompilerBug("several lanes store to one element")
+        value = _last_lane(f, value, dtype)
     stored, lanes = stored_as(dtype), 1 if address.form == "scalar" else f.lanes
     kind, text = value_type(stored, lanes), value.text if lanes == 1 else widened(f, value, dtype)
     if dtype is BOOL:

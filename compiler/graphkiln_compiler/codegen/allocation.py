@@ -48,10 +48,11 @@ def reserve_ahead(f: Frame, block: Block, lanes: int) -> list[Buffer]:
     for s in block:
         if isinstance(s, For):
             buffers += reserve_ahead(f, s.body, max(lanes, s.schedule.lanes)) if s.schedule.work is None else []
-        elif isinstance(s, Alloc) and s.buffer not in f.reserved and not s.buffer.pinned:
-            if s.extent.vars <= f.tame and not _fits_stack(f, s, lanes):
-                f.reserved[s.buffer] = _reserve(f, s.buffer, s.extent, lanes)
-                buffers.append(s.buffer)
+        elif isinstance(s, Alloc) and s.extent.vars <= f.tame and not s.buffer.pinned:
+            if s.buffer in f.reserved or _fits_stack(f, s, lanes):
+                continue
+            f.reserved[s.buffer] = _reserve(f, s.buffer, s.extent, lanes)
+            buffers.append(s.buffer)
     return buffers
 
 
@@ -78,7 +79,7 @@ def pinned_at(f: Frame, pointer: str, slot: str | None = None) -> Memory:
 
 def adopt(f: Frame, buffer: Buffer, pointer: str) -> None:
     """Binds a buffer that belongs to the caller."""
-    f.memory[buffer] = pinned_at(f, pointer) if buffer.pinned else Memory(pointer)
+    f.memory[buffer] = pinned_at(f, pointer) if buffer.pinned else Memory(pointer, foreign=True)
 
 
 def resize(f: Frame, s: Resize) -> None:

@@ -23,6 +23,7 @@ class Memory:
     lanes: int = 1  # above 1, each lane has its own copy, and the copies are interleaved
     mask: str | None = None  # the lanes that were running when it was allocated
     slot: str | None = None  # the runtime's record of it, if it is on the heap
+    foreign: bool = False  # other threads may see it
 
 
 @dataclass(frozen=True)

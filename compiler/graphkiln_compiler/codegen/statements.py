@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from graphkiln_compiler.analysis.costs import code_size
 from graphkiln_compiler.analysis.dependences import body_accesses
 from graphkiln_compiler.analysis.effects import jumps, leaves_early, users
-from graphkiln_compiler.codegen import access, allocation, checks, tasks
+from graphkiln_compiler.codegen import access, allocation, atomics, checks, interleaved, tasks
 from graphkiln_compiler.codegen.frame import Frame, LoopExits, Value
 from graphkiln_compiler.codegen.values import constant, evaluate, integer, ramp, widened
 from graphkiln_compiler.ir import statements as ir
@@ -27,21 +27,48 @@ def write_body(f: Frame, block: ir.Block) -> None:
     last: dict[int, list[Buffer]] = {}
     for position, s in enumerate(block):
         if isinstance(s, ir.Alloc) and not s.buffer.pinned and s.buffer in used_by:
-            first.setdefault(used_by[s.buffer][0], []).append(s)
+            start = used_by[s.buffer][0]
+            first.setdefault(start - _is_epilogue(block, start), []).append(s)
             last.setdefault(used_by[s.buffer][-1], []).append(s.buffer)
             continue
-        write_block(f, (*first.get(position, ()), s))
+        if not _is_epilogue(block, position):
+            write_block(
+                f, (*first.get(position, ()), *block[position : position + 1 + _is_epilogue(block, position + 1)])
+            )
         for buffer in last.get(position, ()):
             allocation.release(f, buffer)
 
 
 def write_block(f: Frame, block: ir.Block) -> None:
     with ExitStack() as rest:
-        for s in block:
-            _statement(f, s)
-            if f.lanes > 1 and jumps(s) and s is not block[-1]:
+        position = 0
+        while position < len(block):
+            s = block[position]
+            position += _write_next(f, block, position)
+            if f.lanes > 1 and jumps(s) and position < len(block):
                 skipping = f.fn.emit(f"load {f.mask_type}, ptr {f.loops[-1].again}")
                 rest.enter_context(_among(f, f.restrict(f.invert(skipping))))
+
+
+def _write_next(f: Frame, block: ir.Block, position: int) -> int:
+    """Returns how many statements it wrote: some are written together."""
+    s = block[position]
+    if f.lanes > 1 and (group := interleaved.group_at(f, block, position)):
+        interleaved.write_group(f, group)
+        return len(group.members)
+    if isinstance(s, ir.MatMul):
+        epilogue = block[position + 1] if _is_epilogue(block, position + 1) else None
+        assert epilogue is None or isinstance(epilogue, ir.For)
+        tasks.multiply(f, s, epilogue, _epilogue)
+        return 2 if epilogue else 1
+    _statement(f, s)
+    return 1
+
+
+def _is_epilogue(block: ir.Block, position: int) -> bool:
+    if not 0 < position < len(block) or not isinstance(block[position - 1], ir.MatMul):
+        return False
+    return isinstance(nest := block[position], ir.For) and nest.schedule.epilogue
 
 
 @contextmanager
@@ -73,8 +100,8 @@ def _statement(f: Frame, s: ir.Statement) -> None:
             allocation.resize(f, s)
         case ir.Alias():
             allocation.alias(f, s)
-        case ir.MatMul():
-            tasks.multiply(f, s, _epilogue)
+        case ir.Atomic():
+            atomics.atomic(f, s)
 
 
 def _if(f: Frame, s: ir.If) -> None:
@@ -115,10 +142,11 @@ def _for(f: Frame, loop: ir.For) -> None:
 
 
 def _epilogue(f: Frame, nest: ir.For, rows: tuple[str, str], columns: tuple[str, str]) -> None:
-    (inner,) = nest.body
+    *setup, inner = nest.body
     assert isinstance(inner, ir.For)
     with _turns(f, Value(rows[0]), Value(rows[1]), 1) as (row, _):
         f.bind(nest.var, row)
+        write_block(f, tuple(setup))
         _range(f, inner, columns[0], Value(columns[1]))
 
 
@@ -198,12 +226,8 @@ def _vector_range(f: Frame, loop: ir.For, begin: Value, end: Value) -> None:
 
 
 def _vectors(f: Frame, loop: ir.For, begin: Value, end: Value, lanes: int, masked: bool) -> None:
-    cells = {
-        buffer: use.kind
-        for buffer, group in body_accesses(loop).items()
-        for use in group
-        if use.kind not in ("read", "write") and use.index == ZERO
-    }
+    only = {buffer: next(iter(group)) for buffer, group in body_accesses(loop).items() if len(group) == 1}
+    cells = {buffer: use.kind for buffer, use in only.items() if use.kind in ir.COMBINERS and use.at == ZERO}
     with f.when(integer(f, "icmp slt", begin, end).text if cells else "true"):
         f.lanes, f.lane_var = lanes, loop.var
         for cell, combine in cells.items():

@@ -73,12 +73,18 @@ def spread(f: Frame, loop: For, count: str, write: WriteRange) -> None:
     )
 
 
-def multiply(f: Frame, s: MatMul, write: WriteBlock) -> None:
+def multiply(f: Frame, s: MatMul, epilogue: For | None, write: WriteBlock) -> None:
     dtype = s.c.buffer.dtype
     fields = [("i64", evaluate(f, size).text) for size in (s.m, s.n, s.k)]
     for x in (s.a, s.b, s.c):
         fields.append(("ptr", access.element(f, dtype, access.base_of(f, x.buffer), evaluate(f, x.offset).text)))
         fields += [("i64", evaluate(f, stride).text) for stride in (x.row_stride, x.column_stride)]
     fields += [("double", evaluate(f, cast(factor, F64)).text) for factor in (s.alpha, s.beta)]
-    fields += [("ptr", "null"), ("ptr", "null")]
+    callback = context = "null"
+    if epilogue:
+        task, context = _outline(f, epilogue, "i64 %top, i64 %bottom, i64 %left, i64 %right")
+        write(task, epilogue, ("%top", "%bottom"), ("%left", "%right"))
+        task.finish()
+        callback = f"@{task.fn.name}"
+    fields += [("ptr", callback), ("ptr", context)]
     f.pass_on(f.call("i32", f"gk.gemm.{suffix(dtype)}", ("ptr", _record(f, fields))))

@@ -37,7 +37,7 @@ def constant(value: Const) -> str:
 def evaluate(f: Frame, value: Expr) -> Value:
     match value:
         case Var():
-            return _atom(f, value, None)
+            return _atom(f, value, None) if value.dtype is I64 else f.values[value]
         case Index():
             return _polynomial(f, value, None)
         case Const():
@@ -122,7 +122,9 @@ def _atom(f: Frame, atom: Atom, troubles: list[Value] | None) -> Value:
     if atom is f.lane_var and f.lanes > 1:
         return integer(f, "add", f.values[atom], Value(ramp(f.lanes), True))
     if isinstance(atom, Var):
-        return f.values[atom]
+        extension = "sext" if atom.dtype.kind == "int" else "zext"
+        value = f.values[atom]
+        return value if atom.dtype.size == 8 else Value(f.pure(f"{extension} i{atom.dtype.bits} {value.text} to i64"))
     a, b = _polynomial(f, atom.a, troubles), _polynomial(f, atom.b, troubles)
     if troubles is not None and atom.op in ("div", "mod") and (atom.b.constant or 0) <= 0:
         lowest = integer(f, "icmp eq", a, Value(str(I64.lowest)))

@@ -8,6 +8,7 @@ from graphkiln_compiler.ir.index import Index
 from graphkiln_compiler.ir.statements import (
     Alias,
     Alloc,
+    Atomic,
     Block,
     Check,
     For,
@@ -42,7 +43,7 @@ def walk(block: Block) -> Iterator[Statement]:
 
 
 def with_body(loop: For, body: Block) -> For:
-    return loop if body == loop.body else For(loop.var, loop.count, body, loop.label, loop.schedule)
+    return loop if body == loop.body else For(loop.var, loop.count, body, loop.label, loop.schedule, loop.space)
 
 
 def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
@@ -71,6 +72,8 @@ def operands(statement: Statement) -> tuple[Expr, ...]:
             return value.args if isinstance(value, Op) else (value.index if isinstance(value, Load) else value,)
         case Store():
             return (statement.index, statement.value)
+        case Atomic():
+            return (statement.index, statement.value, statement.expected or statement.value)
         case For():
             return (statement.count,)
         case Alloc() | Resize():
@@ -89,7 +92,7 @@ def operands(statement: Statement) -> tuple[Expr, ...]:
 
 def place(statement: Statement) -> Place | None:
     """The element that a load or store touches."""
-    if isinstance(statement, Store):
+    if isinstance(statement, Store | Atomic):
         return statement.buffer, statement.index
     if isinstance(statement, Let) and isinstance(statement.value, Load):
         return statement.value.buffer, statement.value.index
@@ -128,7 +131,10 @@ class Rewriter:
             case Store():
                 return Store(*self.place(s.buffer, s.index), self.expression(s.value), s.combine)
             case For():
-                return For(s.var, self.index(s.count), self.block(s.body), s.label, s.schedule)
+                return For(s.var, self.index(s.count), self.block(s.body), s.label, s.schedule, s.space)
+            case Atomic():
+                expected = s.expected and self.expression(s.expected)
+                return Atomic(s.var, *self.place(s.buffer, s.index), s.op, self.expression(s.value), expected)
             case Alloc() | Resize():
                 return replace(s, extent=self.index(s.extent))
             case Check():

@@ -100,6 +100,7 @@ class Schedule:
     lanes: int = 1  # iterations that run as one vector
     registers: int = 1  # that such a vector spans, to hide an accumulator's latency
     work: Index | None = None  # if set, the loop runs on threads, and this is the rough cost of one iteration
+    epilogue: bool = False  # it runs on each block of the matrix product before it, as that block is finished
     note: str = ""  # why it is not parallel, for people
 
 
@@ -115,7 +116,7 @@ class For(Compound):
     """Runs `body` with `var` = 0, 1, ... `count` - 1. The count is evaluated once, and faults if it overflows.
 
     In the `space` "cubes" or "units" the iterations may run all at once, as on a GPU. If they race, the values are
-    unspecified, though every access stays guarded. They leave only by "continue", and write no outer cell.
+    unspecified, though every access stays guarded. They leave only by "continue".
     """
 
     var: Var

@@ -31,18 +31,36 @@ def fold(value: Op, definition: Definition, tame: set[Var], emit: Emit) -> Expr 
         return None
     if len(literals) == len(args) and name != "bitcast" and (name not in MATH or name == "sqrt"):
         return operand(const(dtype, apply(name, dtype, args[-1].dtype, literals)))
+    if name == "cast" and dtype is I64 and _is_narrow_parameter(args[0], tame):
+        return _lifted(args[0], definition, tame)
     if name in ("cast", "bitcast"):
         return _conversion(value, definition, emit)
     if name == "select":
         return _select(value, definition, emit)
     if dtype is I64 and isinstance(args[0], Index) and isinstance(args[-1], Index):
         return _polynomial(name, args[0], args[-1], tame)
-    if dtype is U64 and name in ("add", "sub", "mul"):
-        signed = tuple(emit(Op("cast", I64, (arg,))) for arg in args)
-        return emit(Op("cast", U64, (emit(Op(name, I64, signed)),)))
+    if dtype.is_integer and name in ("add", "sub", "mul"):
+        a, b = (emit(Op("cast", I64, (x,))) if dtype is U64 else _lifted(x, definition, tame) for x in args)
+        if isinstance(a, Index) and isinstance(b, Index) and (wide := _polynomial(name, a, b, tame)):
+            return emit(Op("cast", dtype, (wide,)))
     if name in ("eq", "ne"):
         return _flag_test(value, definition, emit)
     return _neutral(value, emit)
+
+
+def _is_narrow_parameter(value: Expr, tame: set[Var]) -> bool:
+    return value in tame and value.dtype.is_integer and value.dtype.size < 8
+
+
+def _lifted(value: Expr, definition: Definition, tame: set[Var]) -> Index | None:
+    """An index of tame values whose low bits are the narrow integer's."""
+    if isinstance(value, Const):
+        return index(int(value.value))
+    if isinstance(value, Var) and _is_narrow_parameter(value, tame):
+        return index(value)
+    made = definition(value)
+    source = made.args[0] if made and made.name == "cast" else None
+    return source if isinstance(source, Index) and source.vars <= tame else None
 
 
 def _conversion(value: Op, definition: Definition, emit: Emit) -> Expr | None:

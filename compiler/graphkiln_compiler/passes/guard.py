@@ -5,6 +5,7 @@ It runs before fusion, so each check is against the allocation as the graph made
 
 from collections.abc import Mapping
 
+from graphkiln_compiler.analysis.conditions import follows, implied
 from graphkiln_compiler.analysis.effects import jumps, own_uses
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.analysis.polynomials import exact_quotient
@@ -20,6 +21,7 @@ from graphkiln_compiler.ir.statements import (
     Fault,
     For,
     If,
+    Jump,
     Let,
     MatMul,
     Matrix,
@@ -52,15 +54,32 @@ class _Guard:
         self.proving = proving
         self.lengths: dict[Buffer, Load] = {}  # cells that follow the extents of resizable buffers
         self.positional: set[Var] = set()
+        self.definitions: dict[Var, Op] = {}
+        self.conditions: tuple[Index, ...] = ()  # at least 0, thanks to the branches that lead here
         self.b = Builder()
 
     def block(self, block: Block, facts: Facts, trusting: bool) -> Block:
+        outer = self.conditions
         with self.b.block() as out:
-            for statement in block:
-                self._statement(statement, facts, trusting)
-                if isinstance(statement, If) and jumps(statement) and self._is_positional(statement, facts):
+            for s in block:
+                self._statement(s, facts, trusting)
+                if isinstance(s, If) and jumps(s) and self._is_positional(s, facts):
                     trusting = False
+                    if s.then and isinstance(s.then[-1], Jump):
+                        self._learn(s.condition, False, facts)
+        self.conditions = outer
         return tuple(out)
+
+    def _learn(self, condition: Expr, truth: bool, facts: Facts) -> None:
+        if self.proving:
+            self.conditions += implied(condition, truth, self.definitions, facts)
+
+    def _branch(self, s: If, truth: bool, facts: Facts, trusting: bool) -> Block:
+        outer = self.conditions
+        self._learn(s.condition, truth, facts)
+        block = self.block(s.then if truth else s.orelse, facts, trusting and not self._is_positional(s, facts))
+        self.conditions = outer
+        return block
 
     def _is_positional(self, s: Statement, facts: Facts) -> bool:
         known = (var for var in own_uses(s) if not var.dtype.is_float)
@@ -83,8 +102,7 @@ class _Guard:
             case While():
                 s = While(self.block(s.body, facts, trusting))
             case If():
-                trusting = trusting and not self._is_positional(s, facts)
-                s = If(s.condition, self.block(s.then, facts, trusting), self.block(s.orelse, facts, trusting))
+                s = If(s.condition, self._branch(s, True, facts, trusting), self._branch(s, False, facts, trusting))
             case Check() if self._is_within(s.index, s.extent, facts, trusting):
                 return
             case MatMul():
@@ -94,6 +112,7 @@ class _Guard:
         self.b.add(s)
 
     def _operation(self, s: Let, value: Op, facts: Facts) -> None:
+        self.definitions[s.var] = value
         if self._is_positional(s, facts) and not value.dtype.is_float:
             self.positional.add(s.var)
         if value.name in ("div", "rem") and value.dtype.is_integer and not literal(value.args[1]):
@@ -155,7 +174,7 @@ class _Guard:
             return False
         if trusting and facts.is_tame(at) and facts.is_tame(extent):
             return facts.assume(at) and facts.assume(extent - 1 - at)
-        return facts.holds(at) and facts.holds(extent - 1 - at)
+        return all(follows(slack, self.conditions, facts) for slack in (at, extent - 1 - at))
 
     def _access(self, buffer: Buffer, at: Index, facts: Facts, trusting: bool) -> None:
         extent = self._extent(buffer)

@@ -6,7 +6,7 @@ from graphkiln_compiler.analysis.facts import Facts, map_nested
 from graphkiln_compiler.ir.expressions import Load, Op, const
 from graphkiln_compiler.ir.index import ONE, ZERO, Index
 from graphkiln_compiler.ir.rewrite import Place, operands, place, redirect, walk, with_body
-from graphkiln_compiler.ir.statements import Alloc, Block, Check, For, If, Let, MatMul, Statement, Store
+from graphkiln_compiler.ir.statements import Alloc, Atomic, Block, Check, For, If, Let, MatMul, Statement, Store
 from graphkiln_compiler.ir.types import BOOL, Buffer, Var
 
 # These would turn a last-bit change in a quotient into a different answer.
@@ -33,7 +33,7 @@ class _Hoister:
     def block(self, block: Block, facts: Facts) -> Block:
         out: list[Statement] = []
         for s in map_nested(block, facts, self.block):
-            out += self._loop(s, facts) if isinstance(s, For) else (s,)
+            out += self._loop(s, facts) if isinstance(s, For) and not s.schedule.epilogue else (s,)
         return tuple(out)
 
     def _loop(self, loop: For, facts: Facts) -> Block:
@@ -69,8 +69,9 @@ class _Hoister:
             stopped = stopped or jumps(s)
             if isinstance(s, Check):
                 checked.append(s)
-            if isinstance(s, Let):
+            if isinstance(s, Let | Atomic):
                 varying.add(s.var)
+            if isinstance(s, Let):
                 s = self._by_reciprocal(s, varying, before)
             body.append(s)
         return tuple(before), with_body(loop, tuple(body))
@@ -124,9 +125,9 @@ def _is_isolated(where: Place, loop: For, inside: Facts) -> bool:
     """Whether it is one element throughout the loop, which only accumulates into it."""
     buffer, at = where
     group = body_accesses(loop).get(buffer, {})
-    own = [access for access in group if access.index == at]
+    own = [access for access in group if access.at == at]
     if buffer.pinned or loop.var in at.vars or not own or any(access.kind in ("read", "write") for access in own):
         return False
     if any(isinstance(s, MatMul) for s in walk(loop.body)):
         return False
-    return all(disjoint(own[0], access, inside) for access in group if access.index != at)
+    return all(disjoint(own[0], access, inside) for access in group if access.at != at)

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 
 from graphkiln_compiler.analysis.costs import code_size
-from graphkiln_compiler.analysis.effects import block_effects, effects, own_uses, users
+from graphkiln_compiler.analysis.effects import block_effects, effects, jumps, own_uses, users
 from graphkiln_compiler.analysis.facts import Facts, map_nested
 from graphkiln_compiler.analysis.nests import Tiling, tiling
 from graphkiln_compiler.ir.expressions import Expr, Load
 from graphkiln_compiler.ir.index import Index, index
 from graphkiln_compiler.ir.rewrite import Rewriter, map_blocks, with_body
-from graphkiln_compiler.ir.statements import Alloc, Block, Check, Compound, For, Let, MatMul, Statement, Store
+from graphkiln_compiler.ir.statements import Alloc, Atomic, Block, Check, Compound, For, Let, MatMul, Statement, Store
 from graphkiln_compiler.ir.types import I64, Buffer, Var
 
-_REPEATED = 12  # instructions that we would compute again to save a trip through memory
+_REPEATED = 10  # instructions that we would compute again to save a trip through memory
 _MAX_LENGTH = 64  # statements in a producer; it bounds growth along a chain of inlines
 _MAX_SPAN = 256  # statements between a producer and its last reader
 
@@ -61,7 +61,10 @@ def _try_buffer(
         rewritten = {p: inliner.block((s,), facts, ()) for p in readers if (s := block[p]) is not None}
     except _Unprofitable:
         return
-    if (inliner.sites - 1) * producer.cost > 2 * _REPEATED or any(len(new) != 1 for new in rewritten.values()):
+    # What stays behind of a shared nest may well go on computing the same values.
+    if (inliner.sites - (producer.remainder is None)) * producer.cost > _REPEATED or any(
+        len(new) != 1 for new in rewritten.values()
+    ):
         return
     block[first] = producer.remainder
     for position, (statement,) in rewritten.items():
@@ -75,7 +78,7 @@ def _producer(outer: For, alloc: Alloc, facts: Facts) -> _Producer | None:
     buffer, nest = alloc.buffer, [outer]
     while True:
         touching = [s for s in nest[-1].body if effects(s).touches(buffer)]
-        if len(touching) != 1 or any(effects(s).jumps for s in nest[-1].body):
+        if len(touching) != 1 or any(jumps(s) or isinstance(s, Atomic) for s in nest[-1].body):
             return None
         if not isinstance(store := touching[0], For):
             break

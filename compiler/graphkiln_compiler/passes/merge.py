@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from graphkiln_compiler.analysis.dependences import Accesses, all_apart, body_accesses, carried
 from graphkiln_compiler.analysis.effects import Effects, effects, leaves_early
 from graphkiln_compiler.analysis.facts import Facts
-from graphkiln_compiler.ir.statements import Block, Check, For, Let, Statement
+from graphkiln_compiler.ir.statements import Atomic, Block, Check, For, Let, Statement
 from graphkiln_compiler.passes.snapshot import snapshot
 
 _WINDOW = 48  # statements that a loop looks back over; it keeps merging linear in the size of the graph
@@ -21,7 +21,7 @@ class _Item:
     accesses: Accesses | None = None  # None if it takes no part in merging
 
     def depends_on(self, earlier: "_Item") -> bool:
-        defines = isinstance(earlier.first, Let) and earlier.first.var in self.effects.uses
+        defines = isinstance(earlier.first, Let | Atomic) and earlier.first.var in self.effects.uses
         return defines or self.effects.conflicts(earlier.effects)
 
     def absorb(self, later: "_Item") -> None:
@@ -35,7 +35,7 @@ class _Item:
         loop = self.first
         if not isinstance(loop, For) or self.accesses is None or len(self.body) == len(loop.body):
             return loop
-        return For(loop.var, loop.count, tuple(self.body), loop.label)
+        return For(loop.var, loop.count, tuple(self.body), loop.label, space=loop.space)
 
 
 def merge(block: Block, facts: Facts, fast: bool) -> Block:
@@ -63,7 +63,7 @@ def _runs_in_any_order(loop: For, facts: Facts, fast: bool) -> bool:
     ties = carried(loop, facts)
     if ties.obstacle or leaves_early(loop) or not ties.may_reorder(fast):
         return False
-    return all(access.index is not None for buffer in ties.reductions for access in body_accesses(loop)[buffer])
+    return all(access.at is not None for buffer in ties.reductions for access in body_accesses(loop)[buffer])
 
 
 def _join(items: list[_Item], new: _Item, facts: Facts, fast: bool) -> bool:
@@ -73,11 +73,7 @@ def _join(items: list[_Item], new: _Item, facts: Facts, fast: bool) -> bool:
         if old.effects.jumps:
             return False
         loop = old.first
-        if (
-            old.accesses is None
-            or not isinstance(loop, For)
-            or (loop.var, loop.count) != (new.first.var, new.first.count)
-        ):
+        if old.accesses is None or not isinstance(loop, For) or _header(loop) != _header(new.first):
             continue
         before, after = _partition(old, items[position + 1 :])
         # A check may be all that makes a later access safe, so nothing passes one.
@@ -93,6 +89,10 @@ def _join(items: list[_Item], new: _Item, facts: Facts, fast: bool) -> bool:
         items[position:] = [*before, old, *after]
         return True
     return False
+
+
+def _header(loop: For) -> tuple[object, ...]:
+    return loop.var, loop.count, loop.space
 
 
 def _partition(old: _Item, between: list[_Item]) -> tuple[list[_Item], list[_Item]]:

@@ -65,6 +65,8 @@ class _Threader:
         return tuple(out)
 
     def _loop(self, loop: For, facts: Facts) -> Block | None:
+        if loop.schedule.epilogue or loop.space == "units":
+            return (loop,)
         ties = carried(loop, facts)
         if ties.obstacle or not ties.may_reorder(self.fast):
             return None
@@ -101,7 +103,7 @@ class _Threader:
             turn = Var()
             inner = substitute(loop.body, {loop.var: size * chunk + turn})
             inner = move(inner, {buffer: (own[buffer], -start) for buffer, (start, _) in windows.items()})
-            b.add(For(turn, minimum(size, loop.count - size * chunk), inner, loop.label, loop.schedule))
+            b.add(For(turn, minimum(size, loop.count - size * chunk), inner, loop.label, loop.schedule, loop.space))
             for buffer, (_, length) in windows.items():
                 self._each(b, length, Load(partials[buffer], length * chunk), Load(own[buffer], ZERO))
         b.add(For(chunk, chunks, tuple(body), loop.label, Schedule(work=div(each * size, _SCALE) + 1)))
@@ -141,12 +143,12 @@ def _window(loop: For, buffer: Buffer, facts: Facts) -> Window | None:
     group = list(body_accesses(loop)[buffer])
     if (
         len(group) != 1
-        or group[0].index is None
+        or group[0].at is None
         or any(isinstance(s, Check) and s.array == buffer.name for s in walk(loop.body))
     ):
         return None
-    ends = span(group[0].index, group[0].loops, inside)
+    ends = span(group[0].at, group[0].loops, inside)
     counts = [loop.count, *(s.count for s in walk(loop.body) if isinstance(s, For))]
-    if ends is None or (group[0].index.vars and not all(facts.holds(count - 1) for count in counts)):
+    if ends is None or (group[0].at.vars and not all(facts.holds(count - 1) for count in counts)):
         return None
     return ends[0], ends[1] - ends[0] + 1

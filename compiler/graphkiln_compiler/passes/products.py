@@ -29,6 +29,10 @@ def expand_products(block: Block, fast: bool) -> Block:
     return b.finish()
 
 
+def suits_routine(s: MatMul) -> bool:
+    return not _is_thin(s) and _has_own_result(s)
+
+
 def _is_thin(s: MatMul) -> bool:
     work = (s.m * s.n * s.k).constant
     return ONE in (s.m, s.n, s.k) or (work is not None and work <= _TINY)

@@ -30,7 +30,7 @@ class _Pruner:
             kept.append(statement)
             flow = self.liveness.of(statement)
             live -= flow.killed
-            live |= flow.exposed
+            live |= flow.exposed | flow.combined
             if jumps(statement):
                 live |= landing
             self._note_needs(statement)

@@ -16,7 +16,10 @@ _UNROLLED_SIZE = 96
 def reshape_loops(block: Block, facts: Facts) -> Block:
     """`simplify` must follow: unrolling binds a variable many times."""
     out: list[Statement] = []
-    for s in map_nested(block, facts, reshape_loops):
+    for original, s in zip(block, map_nested(block, facts, reshape_loops), strict=True):
+        if isinstance(original, For) and original.schedule.epilogue:
+            out.append(original)
+            continue
         if isinstance(s, For):
             s = _collapsed(s, facts) or _interchanged(s, facts) or s
         out += _unrolled(s, facts) if isinstance(s, For) else (s,)
@@ -34,7 +37,7 @@ def _unrolled(loop: For, facts: Facts) -> Block:
 
 def _only_loop(outer: For) -> For | None:
     inner = outer.body[0] if len(outer.body) == 1 else None
-    rectangular = isinstance(inner, For) and outer.var not in inner.count.vars
+    rectangular = isinstance(inner, For) and outer.var not in inner.count.vars and not (outer.space or inner.space)
     return inner if rectangular and isinstance(inner, For) and not leaves_early(inner) else None
 
 
@@ -48,7 +51,7 @@ def _collapsed(outer: For, facts: Facts) -> For | None:
         if along is None or across is None or across[0] != along[0] * inner.count:
             return None
     # One access that moves with the loops, and is known to be in bounds, shows that their product fits.
-    moving = (a.index.linear(inner.var) for group in body_accesses(inner).values() for a in group if a.index)
+    moving = (a.at.linear(inner.var) for group in body_accesses(inner).values() for a in group if a.at)
     if not any(parts and parts[0] == ONE for parts in moving) or not any(isinstance(s, Store) for s in statements):
         return None
     return For(inner.var, outer.count * inner.count, substitute(inner.body, {outer.var: ZERO}), outer.label)
@@ -68,7 +71,7 @@ def _strided(loop: For, var: Var) -> int:
     total = 0
     for group in body_accesses(loop).values():
         for access in group:
-            parts = access.index.linear(var) if access.index else None
+            parts = access.at.linear(var) if access.at else None
             if parts is None or parts[0].constant not in (0, 1, -1):
                 total += 2 if access.kind == "read" else 3
     return total

@@ -6,6 +6,7 @@ operand is an index, and all loops of one depth share a variable, so that equal 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from graphkiln_compiler.analysis.effects import block_effects, effects, leaves_early
@@ -16,6 +17,7 @@ from graphkiln_compiler.ir.statements import (
     COMBINERS,
     Alias,
     Alloc,
+    Atomic,
     Block,
     Check,
     Compound,
@@ -150,6 +152,10 @@ class _Simplifier(Rewriter):
                 self.out.append(While(self.nested(s.body)))
             case Check():
                 self._check(Check(self.index(s.index), self.index(s.extent), s.array, s.fault, s.exact))
+            case Atomic():
+                var = Var(s.var.dtype)
+                self._other(self.statement(replace(s, var=var)))
+                self._bind(s.var, operand(var))
             case _:
                 self._other(self.statement(s))
 
@@ -163,7 +169,7 @@ class _Simplifier(Rewriter):
 
     def _other(self, s: Statement) -> None:
         self.out.append(s)
-        if isinstance(s, Alloc | Resize | Alias | MatMul):
+        if isinstance(s, Alloc | Resize | Alias | MatMul | Atomic):
             self._forget(effects(s).writes)
         if isinstance(s, Alloc) and s.extent == ONE and not s.buffer.pinned:
             self.cells.add(s.buffer)
@@ -182,6 +188,8 @@ class _Simplifier(Rewriter):
         old = self._recall(where)
         if combine and old is not None:
             value, combine = self._operate(Op(combine, buffer.dtype, (old, value))), None
+        if value == old:
+            return
         step = self._step(old, value) if old is not None and self.running.get(old) == where else None
         if step:
             self.running[value] = where
@@ -217,9 +225,12 @@ class _Simplifier(Rewriter):
         self.tame.add(var)
         self._bind(loop.var, index(var))
         self.depth += 1
+        # Under a branch, an outer cell may be written by one unit only: that store must stay conditional.
+        cells, self.cells = self.cells, set() if loop.space else self.cells
         body = self.nested(loop.body)
+        self.cells = cells
         self.depth -= 1
-        self.out.append(For(var, count, body, loop.label, loop.schedule))
+        self.out.append(For(var, count, body, loop.label, loop.schedule, loop.space))
 
     def _if(self, s: If) -> None:
         condition = self.expression(s.condition)
@@ -234,7 +245,7 @@ class _Simplifier(Rewriter):
             self._speculate(block, condition, flip)
 
     def _is_harmless(self, s: Statement) -> bool:
-        if any(isinstance(x, Index) and x.calls for x in operands(s)):
+        if isinstance(s, Atomic) or any(isinstance(x, Index) and x.calls for x in operands(s)):
             return False
         if (where := place(s)) is not None:
             return where[0] in self.cells and where[1] == ZERO and not (isinstance(s, Store) and s.combine)

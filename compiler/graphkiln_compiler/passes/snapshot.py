@@ -21,10 +21,10 @@ def snapshot(first: For, second: For, facts: Facts) -> Block:
                 continue
             axes = _axes(access, first)
             smaller = all(len(axes) < len(_axes(other, second)) for other in later if other.kind != "read")
-            if access.index is None or len(axes) > 1 or not smaller or buffer in effects(first).writes or buffer.pinned:
+            if access.at is None or len(axes) > 1 or not smaller or buffer in effects(first).writes or buffer.pinned:
                 return ()
             axis = axes[0] if axes else None
-            if slices.setdefault((buffer, access.index), axis) != axis:
+            if slices.setdefault((buffer, access.at), axis) != axis:
                 return ()
     if len(slices) > _MAX_COPIES or not _reads_are_certain(first, facts):
         return ()
@@ -41,7 +41,7 @@ def snapshot(first: For, second: For, facts: Facts) -> Block:
 
 
 def _axes(access: Access, loop: For) -> list[tuple[Var, Index]]:
-    own = [(loop.var, loop.count)] if access.index is not None and loop.var in access.index.vars else []
+    own = [(loop.var, loop.count)] if access.at is not None and loop.var in access.at.vars else []
     return [*own, *access.loops]
 
 

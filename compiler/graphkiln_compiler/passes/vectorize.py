@@ -1,12 +1,14 @@
 """Picks, in each nest, the loop whose iterations become vector lanes. It need not be the innermost."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import ceil
 
 from graphkiln_compiler.analysis.costs import code_size, operation_cost
 from graphkiln_compiler.analysis.dependences import body_accesses, carried
 from graphkiln_compiler.analysis.effects import own_uses
 from graphkiln_compiler.analysis.facts import Facts
+from graphkiln_compiler.codegen.interleaved import WIDEST_STRIDE
 from graphkiln_compiler.codegen.target import Target
 from graphkiln_compiler.ir.expressions import Op
 from graphkiln_compiler.ir.index import ONE, ZERO, Index
@@ -14,6 +16,7 @@ from graphkiln_compiler.ir.rewrite import blocks, place, walk
 from graphkiln_compiler.ir.statements import (
     Alias,
     Alloc,
+    Atomic,
     Block,
     For,
     If,
@@ -76,18 +79,20 @@ class _Chooser:
             nested = any(isinstance(s, For) and s.schedule.lanes > 1 for s in walk(body))
             if cost * (1.5 if nested else 1) < scalar:
                 registers = self._unrolling(loop, lanes, bool(reductions))
-                return For(loop.var, loop.count, loop.body, loop.label, Schedule(lanes * registers, registers)), cost
-        return For(loop.var, loop.count, body, loop.label, Schedule(note=obstacle or "")), scalar
+                return replace(loop, schedule=Schedule(lanes * registers, registers)), cost
+        return replace(loop, body=body, schedule=replace(loop.schedule, note=obstacle or "")), scalar
 
     def _obstacle(self, loop: For, facts: Facts) -> str | None:
+        if loop.schedule.epilogue or loop.space == "cubes":
+            return ""
         ties = carried(loop, facts)
         if ties.obstacle:
             return ties.obstacle
         if not ties.may_reorder(self.fast):
             return "strict math keeps the order of a sum"
-        if any(b not in self.cells or a.index != ZERO for b in ties.reductions for a in body_accesses(loop)[b]):
+        if any(b not in self.cells or a.at != ZERO for b in ties.reductions for a in body_accesses(loop)[b]):
             return ""
-        defined = {s.var for s in walk((loop,)) if isinstance(s, Let | For)}
+        defined = {s.var for s in walk((loop,)) if isinstance(s, Let | For | Atomic)}
         for s in walk(loop.body):
             if isinstance(s, MatMul | Alias | Resize):
                 return ""
@@ -133,6 +138,9 @@ class _VectorCost:
         varies = not self.varying.isdisjoint(own_uses(s)) or (where is not None and where[0] in self.private)
         if isinstance(s, Let) and varies:
             self.varying.add(s.var)
+        if isinstance(s, Atomic):
+            self.varying.add(s.var)
+            return self.lanes
         if where:
             return self._access(*where)
         inner = sum(self.block(block) for block in blocks(s))
@@ -153,6 +161,8 @@ class _VectorCost:
         parts = at.linear(self.var) if moving == {self.var} and buffer not in self.private else None
         if not moving or (parts and parts[0].constant in (1, -1)):
             return 1
+        if parts and 2 <= (parts[0].constant or 0) <= WIDEST_STRIDE:
+            return 3
         return 1.25 * self.lanes + 8 * self.lanes * sum(
             bool(c.vars & moving) for c in at.calls if c.op in ("div", "mod")
         )

@@ -1,0 +1,94 @@
+"""Accesses at a small fixed stride, as one wide access and shuffles rather than gathers and scatters.
+
+Neighbouring statements that fill each other's gaps (x, y and z of a point) share that one access.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from graphkiln_compiler.codegen.access import base_of, element
+from graphkiln_compiler.codegen.frame import Frame, Value
+from graphkiln_compiler.codegen.text import suffix, value_type
+from graphkiln_compiler.codegen.values import evaluate, in_first_lane, widened
+from graphkiln_compiler.ir.rewrite import place
+from graphkiln_compiler.ir.statements import Block, Let, Store
+from graphkiln_compiler.ir.types import BOOL, DType
+
+WIDEST_STRIDE = 8
+
+
+class Group(NamedTuple):
+    stride: int
+    members: dict[int, Let | Store]  # by their distance from the first
+
+
+def group_at(f: Frame, block: Block, start: int) -> Group | None:
+    first = block[start]
+    where = place(first) if isinstance(first, Let) or (isinstance(first, Store) and not first.combine) else None
+    if where is None or f.lane_var not in where[1].vars or f.lane_var is None:
+        return None
+    buffer, at = where
+    parts = at.linear(f.lane_var)
+    stride = parts[0].constant if parts else None
+    if stride is None or not 2 <= stride <= WIDEST_STRIDE or buffer.dtype is BOOL or f.memory[buffer].lanes > 1:
+        return None
+    if any(f.values[var].varying for var in at.vars):
+        return None
+    members: dict[int, Let | Store] = {}
+    for s in block[start : start + stride]:
+        if not isinstance(s, Let | Store) or type(s) is not type(first) or getattr(s, "combine", None):
+            break
+        other = place(s)
+        gap = (other[1] - at).constant if other and other[0] is buffer else None
+        if gap is None or not 0 <= gap < stride or gap in members:
+            break
+        members[gap] = s
+    # Without cheap masks, a gap costs more than lane-by-lane access does.
+    whole = len(members) == stride and f.mask is None
+    target = f.context.module.target
+    return Group(stride, members) if whole or target.has_masks or buffer.dtype.size >= 4 else None
+
+
+def _shuffle(f: Frame, kind: str, a: str, b: str, picks: Iterable[int]) -> str:
+    order = [f"i32 {pick}" for pick in picks]
+    return f.fn.emit(f"shufflevector {kind} {a}, {kind} {b}, <{len(order)} x i32> <{', '.join(order)}>")
+
+
+def write_group(f: Frame, group: Group) -> None:
+    stride, members = group
+    where = place(members[0])
+    assert where is not None
+    dtype, width = where[0].dtype, stride * f.lanes
+    kind = value_type(dtype, width)
+    pointer = element(f, dtype, base_of(f, where[0]), in_first_lane(f, where[1]))
+    address, whole = ("ptr", f"align {dtype.size} {pointer}"), len(members) == stride and f.mask is None
+    picks = (k // stride if k % stride in members else f.lanes for k in range(width))
+    mask = (f"<{width} x i1>", "" if whole else _shuffle(f, f.mask_type, f.active, "zeroinitializer", picks))
+    if isinstance(members[0], Store):
+        wide = _interleave(f, group, where[0].dtype)
+        if whole:
+            f.fn.do(f"store {kind} {wide}, ptr {pointer}, align {dtype.size}")
+        else:
+            f.fn.call("void", f"llvm.masked.store.{suffix(dtype, width)}.p0", [(kind, wide), address, mask])
+        return
+    if whole:
+        wide = f.fn.emit(f"load {kind}, ptr {pointer}, align {dtype.size}")
+    else:
+        wide = f.fn.call(
+            kind, f"llvm.masked.load.{suffix(dtype, width)}.p0", [address, mask, (kind, "zeroinitializer")]
+        )
+    for gap, s in members.items():
+        assert isinstance(s, Let)
+        f.bind(s.var, Value(_shuffle(f, kind, wide, "poison", range(gap, width, stride)), True))
+
+
+def _interleave(f: Frame, group: Group, dtype: DType) -> str:
+    values = {gap: widened(f, evaluate(f, s.value), dtype) for gap, s in group.members.items()}
+    pieces = [values.get(gap, "zeroinitializer") for gap in range(1 << (group.stride - 1).bit_length())]
+    lanes = f.lanes
+    while len(pieces) > 1:
+        pairs = zip(pieces[::2], pieces[1::2], strict=True)
+        pieces = [_shuffle(f, value_type(dtype, lanes), a, b, range(2 * lanes)) for a, b in pairs]
+        lanes *= 2
+    picks = (k % group.stride * f.lanes + k // group.stride for k in range(group.stride * f.lanes))
+    return _shuffle(f, value_type(dtype, lanes), pieces[0], "poison", picks)
