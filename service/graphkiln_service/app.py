@@ -37,12 +37,11 @@ def create_app(settings: Settings) -> FastAPI:
         docs_url=None,  # FastAPI's own pages load their scripts from the internet
         redoc_url=None,
         redirect_slashes=False,
-        generate_unique_id_function=lambda route: route.name,
         exception_handlers={ServiceError: _on_error, HTTPException: _on_no_route, Exception: _on_bug},
     )
     app.add_middleware(Gate, settings=settings)
-    for module in (execute, compile, status):
-        app.include_router(module.router)
+    # The busiest first, and side by side: a nested router is matched twice.
+    app.router.routes[:0] = [*execute.router.routes, *compile.router.routes, *status.router.routes]
     return app
 
 

@@ -23,6 +23,7 @@ CODES = {
     "invalid-arguments": (422, "Invalid arguments"),
     "out-of-bounds": (422, "Out of bounds"),
     "division-by-zero": (422, "Division by zero"),
+    "divergent-barrier": (422, "Divergent barrier"),
     "memory-limit": (422, "Memory limit"),
     "timeout": (422, "Timeout"),
     "busy": (429, "Busy"),

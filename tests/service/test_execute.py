@@ -232,11 +232,13 @@ def test_an_array_given_by_shape_is_zeros_and_never_an_earlier_upload(server):
         ({"x": X, "y": X}, {}, "'y'"),
         ({"x": X, "R": 3}, {}, "R"),
         ({"x": X}, {"outputs": "x"}, "'y'"),
-        ({"x": X}, {"shape.x": "2,3"}, "shape.x"),
+        ({"x": X}, {"shape.x": "2,4"}, "shape.x"),
         ({"x": X}, {"shape.z": "2"}, "shape.z"),
         ({"x": X}, {"shape.y": "-2"}, "shape.y"),
         ({"x": X}, {"threads": "0"}, "threads"),
         ({"x": X}, {"timeout": "nan"}, "timeout"),
+        ({"x": X}, {"cubes": "1,1,1"}, "CubeCL"),
+        ({"x": X}, {"cubes": "1,1,1,1"}, "cubes"),
         ({"x": X}, {"math": "strict"}, "math"),
     ],
 )
@@ -259,7 +261,7 @@ def test_faults_of_the_kernel(server):
     refused(post_arrays(server, kernel, arrays | {"at": 70}), 422, "out-of-bounds", "'table'", "70", "3")
     refused(post_arrays(server, kernel, arrays | {"by": 0}), 422, "division-by-zero")
     del arrays["by"]
-    refused(post_arrays(server, kernel, arrays), 422, "invalid-arguments", "'by'")
+    refused(post_arrays(server, kernel, arrays), 422, "invalid-arguments", "missing", "by")
 
 
 def test_simultaneous_large_runs_keep_their_own_data(server, plus_one):

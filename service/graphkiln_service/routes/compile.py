@@ -8,10 +8,10 @@ from graphkiln_service import media
 from graphkiln_service.budget import Hold
 from graphkiln_service.kernels import Kernel
 from graphkiln_service.routes import query, schema
-from graphkiln_service.routes.exchange import WhileConnected, read_body, service_of
+from graphkiln_service.routes.exchange import DirectRoute, WhileConnected, read_body, service_of
 from graphkiln_service.workers.pool import Timing
 
-router = APIRouter(default_response_class=Response)
+router = APIRouter(route_class=DirectRoute, default_response_class=Response)
 
 KernelId = Annotated[str, Path(description="The `id` in the kernel's manifest.")]
 

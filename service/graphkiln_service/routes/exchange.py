@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from typing import Any
 
+from fastapi.routing import APIRoute
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -18,6 +20,13 @@ _INFLATE_STEP = 1 << 20
 _WATCH_AFTER = 0.05  # most requests are over sooner, and don't pay for a second task
 _LINGER = 5
 _BODY_READ = "graphkiln.body_read"
+
+
+class DirectRoute(APIRoute):
+    """Calls an endpoint that takes only the request as it is. FastAPI would first parse the query and the headers."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return super().get_route_handler() if self.param_convertors else self.endpoint
 
 
 def service_of(request: Request) -> Service:

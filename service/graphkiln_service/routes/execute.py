@@ -11,7 +11,14 @@ from graphkiln_service.errors import invalid, malformed
 from graphkiln_service.kernels import Kernel
 from graphkiln_service.routes import query, schema
 from graphkiln_service.routes.compile import kernel_headers
-from graphkiln_service.routes.exchange import PiecesResponse, WhileConnected, headers_of, read_body, service_of
+from graphkiln_service.routes.exchange import (
+    DirectRoute,
+    PiecesResponse,
+    WhileConnected,
+    headers_of,
+    read_body,
+    service_of,
+)
 from graphkiln_service.routes.query import ExecuteQuery
 from graphkiln_service.runs import Upload
 from graphkiln_service.service import Service
@@ -19,7 +26,7 @@ from graphkiln_service.settings import MIB, Settings
 from graphkiln_service.workers.frames import Message
 from graphkiln_service.workers.pool import Timing
 
-router = APIRouter(default_response_class=Response)
+router = APIRouter(route_class=DirectRoute, default_response_class=Response)
 
 _FRAMING = MIB  # what a body may hold beyond its arrays and its graph
 _LONGEST_HEADER = 2000  # proxies refuse answers with a few kilobytes of headers
@@ -46,6 +53,8 @@ async def execute(request: Request) -> Response:
             "shapes": options.shape,
             "exact": options.sizes == "exact",
             "threads": options.threads,
+            "cubes": options.cubes,
+            "strides": options.strides,
         }
         with WhileConnected(request):
             kernel = kernel or await _kernel_in_body(service, upload, options)
@@ -111,8 +120,9 @@ async def _compiled(service: Service, id: str, options: ExecuteQuery) -> Kernel:
 
 def _sizes(reply: Message) -> str:
     guessed = set(reply["guessed"])
-    text = ", ".join(
-        f"{quote(name, safe='', errors='replace')}={value:d}{';guessed' * (name in guessed)}"
-        for name, value in reply["sizes"].items()
-    )
+    text = ", ".join([f"{_token(n)}={value:d}{';guessed' * (n in guessed)}" for n, value in reply["sizes"].items()])
     return text if len(text) <= _LONGEST_HEADER else text[:_LONGEST_HEADER].rpartition(", ")[0] + ", ..."
+
+
+def _token(name: str) -> str:
+    return name if name.isascii() and name.isidentifier() else quote(name, safe="", errors="replace")

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from graphkiln_service.errors import ServiceError, invalid
+from graphkiln_service.errors import invalid
 
 ArtifactKind = Literal["object", "header", "asm", "llvm", "ir", "dot", "ptx"]
 
@@ -18,6 +18,7 @@ def _split(text: str) -> list[str]:
 
 _Dims = Annotated[list[str], BeforeValidator(_split)]
 _Shape = Annotated[list[Annotated[int, Field(ge=0)]], BeforeValidator(_split), Field(max_length=32)]
+_Cubes = Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1, max_length=3), BeforeValidator(_split)]
 
 
 class GraphQuery(BaseModel):
@@ -46,7 +47,7 @@ class CompileQuery(GraphQuery):
 
 
 class ExecuteQuery(GraphQuery):
-    families = ("dims", "shape")
+    families = ("dims", "shape", "strides")
     repeatable = ("outputs", "with")
 
     kernel: str | None = Field(None, description="The id of a compiled kernel. Without it, the body says what to run.")
@@ -58,6 +59,10 @@ class ExecuteQuery(GraphQuery):
     threads: int | None = Field(None, ge=1, description="Use at most this many threads.")
     timeout: float | None = Field(None, gt=0, allow_inf_nan=False, description="Stop the run after this many seconds.")
     sizes: Literal["exact"] | None = Field(None, description="Refuse to guess sizes.")
+    cubes: _Cubes | None = Field(None, description="How many cubes a CubeCL kernel launches: `cubes=X,Y,Z`.")
+    strides: dict[str, _Shape] = Field(
+        {}, description="`strides.x=1,8` gives a CubeCL tensor's strides, in elements. By default it is dense."
+    )
 
 
 Query = TypeVar("Query", bound=GraphQuery)
@@ -73,8 +78,6 @@ def _parse(model: type[GraphQuery], text: bytes) -> Any:
     fields: dict[str, Any] = {}
     for name, value in parse_qsl(text.decode(errors="replace"), keep_blank_values=True):
         family, dot, member = name.partition(".")
-        if family in ("cubes", "strides"):
-            raise ServiceError("unsupported", f"`{family}` is for CubeCL kernels, which this server doesn't run")
         if family in model.families and not dot:
             raise invalid(f"write the query option `{family}` as `{family}.NAME=...`")
         if name in model.repeatable:

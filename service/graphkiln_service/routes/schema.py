@@ -56,6 +56,8 @@ def _parameters(query: type[GraphQuery]) -> list[Json]:
             parameter |= {"style": "form", "explode": True}
         else:
             schema = field["anyOf"][0] if "anyOf" in field else field
+            if schema.get("type") == "array" and name not in query.repeatable:
+                parameter |= {"style": "form", "explode": False}
         parameters.append(
             parameter | {"schema": {k: v for k, v in schema.items() if k not in ("title", "description")}}
         )
@@ -126,7 +128,12 @@ EXECUTE: Json = {
 }
 ARRAYS: Json = {
     "responses": _answers("The id for `?with=`.", {media.JSON: _of(models.ArraysId)}, 0, *_UPLOAD_FAILURES),
-    "openapi_extra": {"requestBody": _body("A safetensors file.", {media.SAFETENSORS: {"schema": _BINARY}})},
+    "openapi_extra": {
+        "requestBody": _body(
+            "A safetensors file. The Content-Type is not looked at.",
+            {media.SAFETENSORS: {"schema": _BINARY}, "application/octet-stream": {"schema": _BINARY}},
+        )
+    },
 }
 
 
@@ -142,6 +149,7 @@ def complete(document: Json) -> Json:
     document["security"] = [{"key": []}, {}]
     for path in document["paths"].values():
         for operation in path.values():
+            operation["operationId"] = operation["summary"].lower().replace(" ", "_")
             if media.JSON in operation["responses"].get("422", {}).get("content", {}):
                 del operation["responses"]["422"]
     return document

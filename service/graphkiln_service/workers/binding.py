@@ -30,7 +30,8 @@ class Parameters:
         )
         self._arguments = {argument.name: argument for argument in arguments}
         self._results = [argument.name for argument in arguments if argument.role in ("out", "inout")]
-        self._resolver = Resolver(Signature(manifest["format"], arguments, evidence))
+        self._format = manifest["format"]
+        self._resolver = Resolver(Signature(self._format, arguments, evidence))
 
     def __contains__(self, name: str) -> bool:
         return name in self._arguments
@@ -55,16 +56,9 @@ class Parameters:
                 raise invalid(f"`outputs` names {name!r}; the kernel's results are {_listed(self._results)}")
         return names
 
-    def bind(
-        self, sent: Mapping[str, Tensor], requested: Mapping[str, Shape], exact: bool, space: Space, memory: int
-    ) -> Binding:
+    def bind(self, sent: Mapping[str, Tensor], query: Message, space: Space, memory: int) -> Binding:
         shapes, scalars = self._check(sent)
-        for name in requested:
-            if name not in self or self._arguments[name].kind != "array":
-                raise invalid(f"`shape.{name}` names no array of the kernel")
-            if name in sent:
-                raise invalid(f"`shape.{name}` is for an array that isn't uploaded, and {name!r} is")
-        sizes = self._resolver.resolve(shapes, scalars, requested, exact)
+        sizes = self._resolver.resolve(shapes, scalars, _tuples(query["shapes"]), query["exact"], **self._launch(query))
         needs = {name: self._bytes(name, shape) for name, shape in sizes.shapes.items()}
         if (allocated := sum(needs.values())) >= memory:
             largest = max(needs, key=needs.__getitem__)
@@ -82,6 +76,14 @@ class Parameters:
                 tensors[name] = _size(argument, sizes.values[name], space)
         return Binding(tensors, sizes, allocated)
 
+    def _launch(self, query: Message) -> Message:
+        launch: Message = {"cubes": tuple(query["cubes"])} if query["cubes"] else {}
+        if query["strides"]:
+            launch["strides"] = _tuples(query["strides"])
+        if launch and self._format != "cubecl":
+            raise invalid(f"`{next(iter(launch))}` is for CubeCL kernels, and this one's format is {self._format}")
+        return launch
+
     def _check(self, sent: Mapping[str, Tensor]) -> tuple[dict[str, Shape], dict[str, int | float | bool]]:
         shapes, scalars = {}, {}
         for name, tensor in sent.items():
@@ -94,9 +96,6 @@ class Parameters:
                 raise invalid(f"{name!r} is a scalar, and was sent with the shape {list(tensor.shape)}")
             else:
                 scalars[name] = tensor.flat().item()
-        missing = [n for n, a in self._arguments.items() if a.kind == "scalar" and a.role != "size" and n not in sent]
-        if missing:
-            raise invalid(f"missing scalar arguments: {_listed(missing)}")
         return shapes, scalars
 
     def _bytes(self, name: str, shape: Shape) -> int:
@@ -115,9 +114,16 @@ class Parameters:
                 return ServiceError("out-of-bounds", detail)
             case Fault.DIVISION_BY_ZERO:
                 return ServiceError("division-by-zero", "the kernel divided an integer by zero")
+            case Fault.DIVERGENT_BARRIER:
+                return ServiceError("divergent-barrier", "some units of a cube reached a barrier, and others did not")
             case Fault.MEMORY_LIMIT:
-                return ServiceError("memory-limit", f"the kernel needs more than the {memory} bytes that a run may use")
+                detail = f"a temporary array doesn't fit in the {memory} bytes that a run may allocate"
+                return ServiceError("memory-limit", detail)
         return invalid(f"the kernel refused {array if outcome.argument >= 0 else 'its arguments'}")
+
+
+def _tuples(lists: Mapping[str, list[int]]) -> dict[str, Shape]:
+    return {name: tuple(values) for name, values in lists.items()}
 
 
 def _in_place(tensor: Tensor, argument: Argument, space: Space) -> Tensor:

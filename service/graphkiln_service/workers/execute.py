@@ -114,8 +114,7 @@ class Executor:
         sent = decoding.read_arguments(self._body, parameters, space, limits)
         for key, start in job["with"]:
             self._add_residents(key, start, parameters, sent)
-        requested = {name: tuple(shape) for name, shape in job["shapes"].items()}
-        tensors, sizes, allocated = parameters.bind(sent, requested, job["exact"], space, memory)
+        tensors, sizes, allocated = parameters.bind(sent, job, space, memory)
         code, args = kernel.code, [(tensor.address, tensor.size) for tensor in tensors.values()]
         began = time.perf_counter()
         outcome = code.call(args, pool=self._pool, threads=job["threads"], memory_limit=memory - allocated)

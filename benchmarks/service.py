@@ -1,0 +1,157 @@
+"""What the service adds to a request: its time over that of a bare FastAPI route that echoes the same bytes.
+
+    python benchmarks/service.py [--seconds 1]
+
+Both servers run on loopback under the same uvicorn. One client alternates between them in short bursts, over kept
+connections, and each figure is a median.
+"""
+
+import argparse
+import contextlib
+import http.client
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+
+import numpy as np
+import safetensors.numpy
+
+ECHO = """
+import sys, fastapi, uvicorn
+app = fastapi.FastAPI()
+@app.post("/echo")
+async def echo(request: fastapi.Request):
+    return fastapi.Response(await request.body())
+uvicorn.run(app, port=int(sys.argv[-1]), log_level="warning", access_log=False)
+"""
+BURST = 0.05
+
+
+class Client:
+    """As little work as a client can do, since the client's time is in both sides of each ratio."""
+
+    def __init__(self, port: int) -> None:
+        self._connection = http.client.HTTPConnection("127.0.0.1", port)
+        self._buffer = memoryview(bytearray(32 << 20))
+        self.timing = ""
+
+    def post(self, target: str, body: bytes) -> memoryview:
+        self._connection.request("POST", target, body, {"Content-Type": "application/x-safetensors"})
+        response = self._connection.getresponse()
+        answer = self._buffer[: response.readinto(self._buffer)]
+        if response.status != 200:
+            raise RuntimeError(bytes(answer).decode())
+        self.timing = response.getheader("Server-Timing", "")
+        return answer
+
+    def burst(self, target: str, body: bytes) -> list[float]:
+        times: list[float] = []
+        while sum(times) < BURST:
+            began = time.perf_counter()
+            self.post(target, body)
+            times.append(time.perf_counter() - began)
+        return times
+
+
+@contextlib.contextmanager
+def serving(code: str, *arguments: str) -> Iterator[Client]:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GRAPHKILN_")}
+    with subprocess.Popen([sys.executable, "-c", code, *arguments, str(port)], env=environment) as process:
+        try:
+            while process.poll() is None:
+                with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.05)
+            yield Client(port)
+        finally:
+            process.terminate()
+
+
+def trace(*nodes: dict[str, object]) -> bytes:
+    return json.dumps({"nodes": [{"id": id} | node for id, node in enumerate(nodes)]}).encode()
+
+
+def given(name: str, rows: int | str, cols: int) -> dict[str, object]:
+    return {"op": "Input", "name": name, "dtype": "FP32", "rows": rows, "cols": cols}
+
+
+def report(label: str, ours: list[float], base: list[float], goal: float) -> None:
+    mine, theirs = statistics.median(ours), statistics.median(base)
+    print(f"| {label} | {mine * 1e3:.3f} | {theirs * 1e3:.3f} | {mine / theirs:.2f} | {goal} |", flush=True)
+
+
+def against_echo(
+    kiln: Client, echo: Client, target: str, body: bytes, seconds: float
+) -> tuple[list[float], list[float]]:
+    kiln.burst(target, body), echo.burst("/echo", body)
+    ours, theirs = [], []
+    for _ in range(max(int(seconds / BURST / 2), 1)):
+        ours += kiln.burst(target, body)
+        theirs += echo.burst("/echo", body)
+    return ours, theirs
+
+
+def against_kernel(kiln: Client, seconds: float) -> tuple[list[float], list[float]]:
+    """An MLP whose 19 MB of weights are resident, with 0.8 MB of input: each call, and the kernel's part of it."""
+    shapes = {"x": (256, 768), "w1": (768, 3072), "w2": (3072, 768)}
+    graph = trace(
+        *(given(name, *shape) for name, shape in shapes.items()),
+        {"op": "MatMul", "inputs": [0, 1]},
+        {"op": "ReLU", "inputs": [3]},
+        {"op": "MatMul", "inputs": [4, 2], "name": "y"},
+    )
+    x, w1, w2 = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes.values())
+    kernel = json.loads(bytes(kiln.post("/compile", graph)))["id"]
+    weights = json.loads(bytes(kiln.post("/arrays", safetensors.numpy.save({"w1": w1, "w2": w2}))))["id"]
+    target, body = f"/execute?kernel={kernel}&with={weights}", safetensors.numpy.save({"x": x})
+    y = safetensors.numpy.load(bytes(kiln.post(target, body)))["y"]
+    calls: list[float] = []
+    kernels = []
+    while sum(calls) < seconds:
+        began = time.perf_counter()
+        kiln.post(target, body)
+        calls.append(time.perf_counter() - began)
+        kernels.append(float(kiln.timing.rpartition("kernel;dur=")[2]) / 1e3)
+    # Checked afterwards, since the threads of NumPy's BLAS go on spinning for a while.
+    np.testing.assert_allclose(y, np.maximum(x @ w1, 0) @ w2, rtol=1e-3, atol=0.1)
+    return calls, kernels
+
+
+def measure(kiln: Client, echo: Client, seconds: float) -> None:
+    print("| Request | Graphkiln, ms | Baseline, ms | Ratio | Goal |\n|---|---|---|---|---|")
+    silu = trace(given("x", "R", 1024), {"op": "SiLU", "name": "y", "inputs": [0]})
+    kernel = json.loads(bytes(kiln.post("/compile", silu)))["id"]
+    for graph in (silu, silu.ljust(256 << 10)):
+        report(f"`/compile` hit, {len(graph)} bytes", *against_echo(kiln, echo, "/compile", graph, seconds), 2)
+    for label, rows, goal in (("4 KiB", 1, 3), ("16 MiB", 4096, 1.5)):
+        x = np.random.default_rng(0).standard_normal((rows, 1024), np.float32)
+        target, body = f"/execute?kernel={kernel}", safetensors.numpy.save({"x": x})
+        y = safetensors.numpy.load(bytes(kiln.post(target, body)))["y"]
+        np.testing.assert_allclose(y, x / (1 + np.exp(-x)), rtol=1e-5, atol=1e-6)
+        report(f"`/execute` of SiLU, {label}", *against_echo(kiln, echo, target, body, seconds), goal)
+    report("`/execute` of an MLP with resident weights, over its kernel", *against_kernel(kiln, seconds), 1.5)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seconds", type=float, default=1, help="for each row")
+    seconds = parser.parse_args().seconds
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        serving("from graphkiln.cli import main; main()", "serve", "--cache-dir", folder, "--port") as kiln,
+        serving(ECHO) as echo,
+    ):
+        measure(kiln, echo, seconds)
+
+
+if __name__ == "__main__":
+    main()
