@@ -72,10 +72,8 @@ def main():
         if time.monotonic() - start > options.seconds:
             break
         tried += 1
-        sample, setup = (
-            generate(seed),
-            Setup(LEVELS[seed % len(LEVELS)], seed % 3 == 0, every_pass=options.stop is None),
-        )
+        sample = generate(seed)
+        setup = Setup(LEVELS[seed % len(LEVELS)], seed % 3 == 0, every_pass=options.stop is None)
         if failure := judge(sample, setup, False) if options.passes_only else isolated(sample, setup, True):
             seeds[failure.stage, failure.kind].append(seed)
             if options.shrink and len(seeds[failure.stage, failure.kind]) == 1:

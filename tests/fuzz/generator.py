@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass, replace
+from math import prod
 
 from graphkiln_compiler.ir import statements as s
 from graphkiln_compiler.ir.expressions import const, op
@@ -13,6 +14,7 @@ from tests.fuzz.scope import Array, Axis, Scope
 from tests.fuzz.values import combiners, random_data
 
 SIZE_NAMES = ("n", "m", "k")
+_MAX_ELEMENTS = 100_000
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,11 @@ def generate(seed):
     literals = _sizes(rng, is_large)
     scope = Scope(rng, [index(symbols.get(n, size)) for n, size in enumerate(literals)], math)
     _Steps(scope, is_large).write()
+    if any(prod(literals[axis.size] for axis in axes) > _MAX_ELEMENTS for axes in scope.shapes):
+        return generate(seed + 2**32)
 
     arrays = {x.view.buffer: product(x.view.shape) for x in scope.parameters}
-    params = (*symbols.values(), *scope.scalar_parameters, *arrays)
+    params = (*symbols.values(), *scope.knobs, *scope.scalar_parameters, *arrays)
     kernel = s.Kernel("fuzz", params, scope.b.finish())
     if rng.random() < 0.4:
         kernel = replace(kernel, extents=arrays, positive=tuple(symbols.values()))
@@ -41,7 +45,15 @@ def generate(seed):
         others = _sizes(rng, is_large) if number else literals
         sizes = [others[n] if n in symbols else size for n, size in enumerate(literals)]
         calls.append(_arguments(scope, sizes, math) | {var.name: sizes[n] for n, var in symbols.items()})
+    if not is_large and (steering := [*symbols.values(), *scope.knobs, *scope.knobs]):
+        calls += [calls[0] | _hostile(rng, steering) for _ in range(4 if scope.knobs else 1)]
     return Sample(kernel, math, calls)
+
+
+def _hostile(rng, steering):
+    """Sizes, strides and offsets that don't suit the arrays, or that overflow."""
+    values = [-3, -1, -1, 0, 0, 1, 2, 2, 3, 2**31, 2**32, 2**61, 2**62, 2**62 + 1, 2**63 - 1, -(2**63)]
+    return {var.name: var.dtype.wrap(rng.choice(values)) for var in rng.choices(steering, k=rng.randint(1, 2))}
 
 
 def _sizes(rng, is_large):
@@ -57,7 +69,7 @@ def _sizes(rng, is_large):
 
 
 def _arguments(scope, sizes, math):
-    rng, arguments = scope.rng, {}
+    rng, arguments = scope.rng, {var.name: usual for var, usual in scope.knobs.items()}
     misfit = rng.choice(scope.parameters) if rng.random() < 0.12 else None
     for array in scope.parameters:
         count = product(max(sizes[axis.size] - axis.cut, 0) for axis in array.axes).constant

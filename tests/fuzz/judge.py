@@ -3,7 +3,7 @@
 import ctypes
 import mmap
 import traceback
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from unittest import mock
 
@@ -48,13 +48,12 @@ class Failure:
 
 def judge(sample, setup, native=True):
     """The first failure, or None."""
-    try:
-        references = [Reference(sample.kernel, call, sample.math) for call in sample.calls]
-        eager = mock.patch.multiple(parallelize, _WORTH_THREADS=1, _CHUNK_WORK=4)
-        with eager if setup.eager_threads else nullcontext():
-            return _judge(sample, setup, list(zip(sample.calls, references, strict=True)), native)
-    except TimeoutError:
-        return None
+    checks = []
+    for call in sample.calls:
+        with suppress(TimeoutError):
+            checks.append((call, Reference(sample.kernel, call, sample.math)))
+    with mock.patch.multiple(parallelize, _WORTH_THREADS=1, _CHUNK_WORK=4) if setup.eager_threads else nullcontext():
+        return _judge(sample, setup, checks, native)
 
 
 def _judge(sample, setup, checks, native):
@@ -87,8 +86,6 @@ def _judge_native(optimized, target, math, checks):
         text = write_module(optimized, "gk_fuzz", target, math == "fast")
         with closing(LoadedKernel(emit_object(text, target), "gk_fuzz")) as loaded:
             objection = _objection(checks, lambda call: _native(loaded, optimized, call))
-    except TimeoutError:
-        raise
     except Exception as error:
         return _crash("native", error, show(optimized))
     return objection and Failure("native", *objection, show(optimized))
@@ -101,13 +98,21 @@ def _crash(stage, error, before):
 
 
 def _objection(checks, run):
-    for call, reference in checks:
+    """Drops from `checks` any call that would run on for ever, as one may once an unused fault is gone."""
+    for check in list(checks):
+        call, reference = check
         try:
             got = run(call)
         except _Broken as broken:
             return broken.args
-        if objection := reference.objection(got):
-            return objection
+        except TimeoutError:
+            if not reference.outcome.fault:
+                return "runs too long", ""
+            checks[:] = [other for other in checks if other is not check]
+            continue
+        with suppress(TimeoutError):
+            if objection := reference.objection(got):
+                return objection
     return None
 
 
@@ -146,7 +151,7 @@ def _native(loaded, kernel, call):
     fenced = {name: _Fenced(x) for name, x in call.items() if isinstance(x, np.ndarray)}
     arrays = {name: fence.array for name, fence in fenced.items()}
     try:
-        kernels.call(loaded, kernel, call | arrays)
+        kernels.call(loaded, kernel, call | arrays, memory_limit=1 << 30)
         outcome = Outcome(arrays)
     except KernelFault as fault:
         outcome = Outcome(fault=repr(fault))

@@ -1,9 +1,11 @@
 """Loops that are no tensor operation: triangles, carried cells, gathers, scatters, branches and jumps."""
 
+from contextlib import ExitStack
+
 from graphkiln_compiler.ir import statements as s
 from graphkiln_compiler.ir.expressions import Load, const, op
-from graphkiln_compiler.ir.index import ZERO, div, minimum, mod, product
-from graphkiln_compiler.ir.types import I32
+from graphkiln_compiler.ir.index import ZERO, div, maximum, minimum, mod, product
+from graphkiln_compiler.ir.types import I32, Var
 from tests.fuzz.scope import Axis
 from tests.fuzz.values import combiners
 
@@ -14,6 +16,14 @@ def counted(scope, axis, body):
     outer = [at for at, other in scope.positions if other.size == axis.size and other.cut >= axis.cut]
     forms = [(length, 0, 1)] * 9 + [(div(length, 2), 1, 2), (div(length + 1, 2), 0, 2), (length, length - 1, -1)]
     forms.append((minimum(length, 5), 0, 1))
+    if scope.has_knobs:
+        forms += [(length - scope.knob(1), 0, 1), (minimum(length, scope.knob(4)), 0, 1)] if scope.chance(0.5) else []
+    if scope.positions and scope.chance(0.1):  # a row of a sparse matrix
+        ends = (scope.element(scope.array_for([scope.positions[-1][1]], I32)) for _ in range(2))
+        first, stop = (scope.b.index(end) for end in ends)
+        if not scope.may_fault:
+            first, stop = maximum(first, 0), minimum(stop, length)
+        forms = [(stop - first, first, 1)]
     for at in outer:
         forms += [(at, 0, 1), (at + 1, 0, 1), (length - at, at, 1), (length - at - 1, at + 1, 1)] * 2
     count, start, step = rng.choice(forms)
@@ -89,7 +99,8 @@ class Nest:
         scope.note_written(array)
 
     def _statement(self, depth):
-        choices = [self._store, self._let, self._let, self._subscript]
+        choices = [self._store, self._let, self._let, self._subscript, self._window, self._scratch_row]
+        choices.append(self._atomic if self.scope.chance(0.3) else self._flag)
         if self.has_control_flow and depth:
             choices += [lambda: self._branch(depth - 1)] * 3 + [self._jump, lambda: self._while(depth - 1)]
             choices.append(lambda: counted(self.scope, Axis(2), self._store))
@@ -108,6 +119,52 @@ class Nest:
         at = scope.position(axis)
         scope.positions = positions
         positions.append((at, axis))
+
+    def _window(self):
+        """A sliding window, as in a convolution: within a margin, or padded by a branch."""
+        scope, cell = self.scope, self._cell()
+        at, axis = scope.recent(scope.positions)
+        width = axis.cut + 1 if axis.cut else self.rng.choice([2, 3, 5])
+        with scope.nested(), self.b.loop(width) as k, ExitStack() as padding:
+            at += k if axis.cut else k - 1
+            if not axis.cut:
+                padding.enter_context(self.b.when(op("and", op("le", ZERO, at), op("lt", at, scope.length(axis)))))
+            scope.positions.append((at, Axis(axis.size)))
+            value = scope.expressions.using(cell.dtype, [scope.element(self._array())])
+            self.b.store(cell, value, self.rng.choice(combiners(cell.dtype) or [None]))
+        scope.values.append(self.b.let(cell))
+
+    def _scratch_row(self):
+        """A temporary whose size changes from one iteration to the next."""
+        scope = self.scope
+        length = minimum(scope.recent(scope.positions)[0], 5) + 1
+        row = self.b.alloc(scope.dtype(), length)
+        with self.b.loop(length - self.rng.choice([0, 0, 1])) as k:
+            self.b.store(Load(row, k), scope.expressions.using(row.dtype, [k, *self._leaves()]))
+        scope.values.append(self.b.let(Load(row, self.rng.choice([ZERO, length - 1, div(length, 2)]))))
+
+    def _flag(self):
+        """A choice, spelled as a branch that sets a cell."""
+        scope, cell = self.scope, self._cell()
+        sides = []
+        for _ in range(self.rng.choice([1, 2])):
+            leaves = [scope.scalar(), cell][: self.rng.choice([1, 2])]
+            with self.b.block() as side:
+                self.b.store(cell, scope.expressions.using(cell.dtype, leaves))
+            sides.append(tuple(side))
+        self.b.add(s.If(self._condition(), *sides))
+        scope.values.append(self.b.let(cell))
+
+    def _atomic(self):
+        scope = self.scope
+        place, old = scope.element(scope.array_for(self.axes[-1:], I32)), Var(I32)
+        name = self.rng.choice(["add", "max", "xor", "swap", "compare_swap"])
+        value, expected = (
+            scope.expressions.using(I32, self._leaves()),
+            const(I32, 1) if name == "compare_swap" else None,
+        )
+        self.b.add(s.Atomic(old, place.buffer, place.index, name, value, expected))
+        scope.values.append(old)
 
     def _condition(self):
         scope = self.scope
@@ -155,7 +212,7 @@ class Nest:
 def flat(scope):
     """One loop over all of some arrays' elements, whatever their rank."""
     first = scope.array_for(scope.axes())
-    peers = [x for x in scope.arrays if x.axes == first.axes]
+    peers = [x for x in scope.arrays if first.axes in (x.axes, x.axes[::-1])]
     out = scope.recent(peers) if scope.chance(0.3) else scope.new_temporary(first.axes)
     with scope.b.loop(product(first.view.shape)) as i:
         loads = [Load(x.view.buffer, i) for x in (first, scope.recent(peers))]

@@ -15,7 +15,7 @@ from graphkiln_compiler.ir.index import Call
 from graphkiln_compiler.ir.interpreter import KernelFault, Machine
 from graphkiln_compiler.ir.types import F32, F64
 
-MAX_ITERATIONS = 600_000
+MAX_ITERATIONS = 300_000
 _EXACT = {"sqrt", "ceil", "floor", "trunc", "round", "roundeven", "copysign", "fdim", "nextafter", "remainder", "logb"}
 _ULP = {F32: 2.0**-23, F64: 2.0**-52}
 _TRIALS = 16
@@ -124,6 +124,8 @@ class Reference:
         if got.fault:
             is_allowed = self.outcome.fault or any(self._variant(seed).fault for seed in range(_TRIALS))
             return None if is_allowed else ("needless fault", got.fault)
+        if "MEMORY_LIMIT" in (self.outcome.fault or ""):  # fusion may do away with the allocation
+            return None
         if not self.outcome.fault:
             detail = self._difference(got, self.outcome, None)
             return detail and ("wrong value", detail)

@@ -4,9 +4,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from graphkiln_compiler.ir.builder import Builder
-from graphkiln_compiler.ir.expressions import cast
+from graphkiln_compiler.ir.expressions import cast, const, op
 from graphkiln_compiler.ir.index import ZERO, index, maximum, minimum, mod
-from graphkiln_compiler.ir.types import DTYPES, F32, F64, I32, I64, Buffer, Var
+from graphkiln_compiler.ir.types import DTYPES, F32, F64, I8, I32, I64, U8, U32, U64, Buffer, Var
 from graphkiln_compiler.tensor.view import View, dense, temporary
 from tests.fuzz.values import Expressions
 
@@ -33,8 +33,11 @@ class Scope:
         common = [F32, F32, F32, F32, F64, I32, I64]
         main = rng.choice(common if rng.random() < 0.8 else list(DTYPES.values()))
         self.dtypes = [main] * 4 + rng.sample(list(DTYPES.values()), rng.choice([0, 0, 1, 2]))
+        self.shapes = set()  # of every array, as axes
         self.parameters = []  # arrays
         self.scalar_parameters = []
+        self.knobs = {}  # integer parameters that steer indices, each with its usual value
+        self.has_knobs = rng.random() < 0.25
         self.arrays = []  # the newest last
         self.positions = []  # (index, axis): the index lies within the axis
         self.values = []
@@ -73,12 +76,14 @@ class Scope:
             items[:] = before
 
     def new_parameter(self, axes, dtype=None):
+        self.shapes.add(tuple(axes))
         buffer = Buffer(dtype or self.dtype(), f"a{len(self.parameters)}")
         self.parameters.append(Array(dense(buffer, self.shape(axes)), tuple(axes)))
         self.arrays.insert(self.rng.randint(0, len(self.arrays)), self.parameters[-1])
         return self.parameters[-1]
 
     def new_temporary(self, axes, dtype=None):
+        self.shapes.add(tuple(axes))
         return Array(temporary(self.b, dtype or self.dtype(), self.shape(axes)), tuple(axes))
 
     def note_written(self, array):
@@ -90,9 +95,17 @@ class Scope:
         self.scalar_parameters.append(Var(self.dtype(), f"s{len(self.scalar_parameters)}"))
         return self.scalar_parameters[-1]
 
+    def knob(self, usual):
+        """`usual`, as a parameter that some runs set to something else."""
+        var = Var(self.rng.choice([I64, I64, I32, U32, I8]), f"p{len(self.knobs)}")
+        self.knobs[var] = usual
+        return index(var) if var.dtype is I64 or self.chance(0.5) else self.b.index(var)
+
     def _placed(self, at, within, axis):
         """Shifts or flips an index that lies `within` one axis, so that it lies in `axis`."""
         at += self.rng.randint(0, within.cut - axis.cut)
+        if self.has_knobs and self.chance(0.12):
+            at = at * self.knob(1) if self.chance(0.5) else at + self.knob(0)
         if self.may_fault and self.chance(0.06):
             at += self.rng.choice([-1, 1])
         return self.length(axis) - 1 - at if self.chance(0.07) else at
@@ -101,7 +114,8 @@ class Scope:
         known = [(at, a) for at, a in self.positions if a.size == axis.size and a.cut >= axis.cut]
         known = [(at, a) for at, a in known if at not in avoid] or known
         if known and self.chance(0.9):
-            return self._placed(*self.recent(known), axis)
+            at = self._placed(*self.recent(known), axis)
+            return self._through_narrow_integers(at) if self.chance(0.04) else at
         length, integers = self.length(axis), [x for x in self.values if x.dtype.is_integer]
         if not (integers or self.positions) or self.chance(0.4):
             return self.rng.choice([ZERO, length - 1])
@@ -112,6 +126,10 @@ class Scope:
         if self.may_fault and self.chance(0.3):
             return at
         return minimum(maximum(at, 0), length - 1) if self.chance(0.6) else mod(maximum(at, 0), length)
+
+    def _through_narrow_integers(self, at):
+        dtype = self.rng.choice([I32, U32, U8, U64])
+        return self.b.index(op("add", cast(at - 1, dtype), const(dtype, 1)))
 
     def element(self, array):
         chosen = []
