@@ -8,6 +8,7 @@ from graphkiln_compiler.frontends.sdfg.constants import read_constant
 from graphkiln_compiler.frontends.sdfg.declarations import AlreadyReported, Declarations
 from graphkiln_compiler.frontends.sdfg.graph import Compute, Memlet, Move, Step
 from graphkiln_compiler.frontends.sdfg.problems import Invalid, Report, Unsupported, Where, quote
+from graphkiln_compiler.frontends.sdfg.syntax import Term
 from graphkiln_compiler.ir.expressions import Const
 from graphkiln_compiler.ir.types import DType
 
@@ -97,18 +98,21 @@ class BlockReader:
         leaves, enters = problems.field(raw, "src_conn", str), problems.field(raw, "dst_conn", str)
         base = types.read_type(problems.field(raw, "base_type", dict), self._declared.term)
         subset = tuple([self._declared.term(text) for text in problems.field(raw, "subset", list)])
-        self.from_2025 |= "begin_subset" in raw
+        last: tuple[Term, ...] = ()
+        if "begin_subset" in raw:
+            self.from_2025 = True
+            last = tuple(map(self._declared.term, problems.field(raw, "end_subset", list)))
         if isinstance(source, Access) and isinstance(target, Compute):
             if enters in target.inputs:
                 raise Invalid(f"connector {quote(enters)} of {subject(target)} has two edges")
-            target.inputs[enters] = Memlet(source.data, base, subset)
+            target.inputs[enters] = Memlet(source.data, base, subset, last)
             source.readers.append(target)
         elif not isinstance(target, Access):
             raise Invalid("it joins two computing nodes, with no access node between them")
         elif isinstance(target.data, Const):
             raise Invalid("it writes to a constant")
         elif isinstance(source, Compute):
-            source.outputs.setdefault(leaves, []).append(Memlet(target.data, base, subset))
+            source.outputs.setdefault(leaves, []).append(Memlet(target.data, base, subset, last))
             target.writers.append(source)
         else:
             ends = Memlet(source.data, base, subset), Memlet(target.data, base, subset)

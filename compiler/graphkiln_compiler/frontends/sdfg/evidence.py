@@ -32,6 +32,7 @@ from graphkiln_compiler.ir.statements import Kernel
 from graphkiln_compiler.ir.types import Buffer, Var
 from graphkiln_compiler.signature import Argument, Signature
 from graphkiln_compiler.sizes.formulas import Formula, Site, show
+from graphkiln_compiler.tensor.movement import is_dense
 
 VERSION = 1
 MAX_FACTS = 32  # of each kind, for one array
@@ -104,15 +105,10 @@ def _declared_size(text: str, integers: Mapping[str, Var]) -> Formula:
 
 
 def _is_dense(shape: Sequence[Index], strides: Sequence[Index]) -> bool:
-    expected = ONE
     try:
-        for size, stride in zip(reversed(shape), reversed(strides), strict=True):
-            if size != ONE and stride != expected:
-                return False
-            expected *= size
+        return is_dense(shape, strides)
     except GraphError:  # the product is past what an index can hold
         return False
-    return True
 
 
 def _plain(shape: Iterable[Index]) -> list[Formula] | None:
@@ -147,8 +143,9 @@ def _views(
         ranks = [(sum(size in sizes for size in shape), sum(size != 1 for size in shape)) for shape in shapes]
         best = [shape for shape, rank in zip(shapes, ranks, strict=True) if rank == max(ranks)]
         if len({tuple(size for size in shape if size != 1) for shape in best}) == 1:
-            views[name] = list(min(best, key=len))
-    seen = {size for shape in (*views.values(), *declared.values()) for size in shape if isinstance(size, str)}
+            views[name] = [*sorted(best, key=len)[0]]
+    stated: list[Sequence[Formula | None]] = [*views.values(), *declared.values()]
+    seen = {size for shape in stated for size in shape if isinstance(size, str)}
     if any(size not in seen for size in sizes):
         # An axis somewhere has a symbol that no view shows. It may be one that a view cuts short.
         for name, view in list(views.items()):

@@ -18,6 +18,7 @@ class Memlet:
     data: str | Const
     base: Type
     subset: tuple[Term, ...]
+    last: tuple[Term, ...] = ()  # in September 2025, the inclusive end of a range that starts at `subset`
 
 
 @dataclass(eq=False, slots=True)

@@ -36,7 +36,7 @@ class Memory:
         self._regions: dict[Site, tuple[Region, ...]] = {}  # a Malloc whose memory outlives its turn has several
         self._values: dict[Value, Pointer] = {}
         self._cells: dict[str, tuple[Buffer, Buffer]] = {}
-        self._elements = {
+        self._elements: dict[Site, Type | None] = {
             site: element_type(declared.containers[value.name])
             for value in flow.assigned.values()
             for target in value.targets

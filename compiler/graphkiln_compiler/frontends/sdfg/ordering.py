@@ -13,7 +13,17 @@ from typing import Any
 from graphkiln_compiler.frontends.sdfg import syntax
 from graphkiln_compiler.frontends.sdfg.dataflow import Access
 from graphkiln_compiler.frontends.sdfg.declarations import Declarations
-from graphkiln_compiler.frontends.sdfg.graph import Assignment, Choice, Dataflow, Item, Loop, Memlet, Move, Step
+from graphkiln_compiler.frontends.sdfg.graph import (
+    Assignment,
+    Choice,
+    Compute,
+    Dataflow,
+    Item,
+    Loop,
+    Memlet,
+    Move,
+    Step,
+)
 from graphkiln_compiler.frontends.sdfg.problems import Invalid, quote
 from graphkiln_compiler.frontends.sdfg.types import ArrayType, PointerType, StructureType, TensorType, Type
 
@@ -104,7 +114,7 @@ def _shape(part: Step | Item, rename: Rename) -> object:
         return h and [rename(h.variable), *[_tree(term.tree, rename) for term in (h.init, h.condition, h.update)]]
     if isinstance(part, Choice):
         return [_tree(condition.tree, rename) for condition, _ in part.branches if condition]
-    if not hasattr(part, "fields"):
+    if not isinstance(part, Compute):
         return None
     inputs = [(name, _memlet(part.inputs[name], rename)) for name in sorted(part.inputs)]
     outputs = [(name, sorted(_digest(_memlet(m, rename)) for m in part.outputs[name])) for name in sorted(part.outputs)]

@@ -187,8 +187,8 @@ class Reader:
         if condition.tree == YES or before is None:
             return True
         kinds = {name: self._declared.scalar(name) for name in (*before.symbols, *condition.symbols)}
-        trees = [marking_flags(term.tree, lambda name: kinds[name] is BOOL) for term in (before, condition)]
-        return are_complements(*trees, reals=any(kind.is_float for kind in kinds.values()))
+        first, second = [marking_flags(term.tree, lambda name: kinds[name] is BOOL) for term in (before, condition)]
+        return are_complements(first, second, reals=any(kind.is_float for kind in kinds.values()))
 
     def _exit(self, where: Where, kind: str) -> Exit:
         if kind == "return":

@@ -63,7 +63,8 @@ class State:
         shape, strides = [], []
         while isinstance(kind, ArrayType):
             shape.append(self.memory.count(ArrayType(I64, kind.count)))
-            strides.append(self.memory.count(kind := kind.element))
+            kind = kind.element
+            strides.append(self.memory.count(kind))
         return tuple(shape), tuple(strides), ZERO
 
     def is_value(self, memlet: Memlet) -> bool:

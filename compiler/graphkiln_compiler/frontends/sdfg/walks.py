@@ -14,12 +14,11 @@ def walked_sizes(survey: Survey, access: Access) -> set[str]:
     """The arguments that say how far the index goes."""
     counts = dict(access.loops)
     # A counter that a condition tests may stop well short of its count.
-    for condition, _ in access.conditions:
-        for var in _sources(survey, condition, {}):
-            counts.pop(var, None)
-    found: set[Var] = set()
-    for atom in {atom for atoms in access.index.terms for atom in atoms}:
-        found |= _bounds(survey, atom, counts)
+    tested = {var for condition, _ in access.conditions for var in _sources(survey, condition, {})} & counts.keys()
+    atoms = {atom for atoms in access.index.terms for atom in atoms}
+    if tested & _sources(survey, access.index, {}):
+        atoms = {atom for atom in atoms if atom in counts and atom not in tested}
+    found = set().union(*[_bounds(survey, atom, counts) for atom in atoms])
     return {var.name for var in found if var.name}
 
 

@@ -153,7 +153,8 @@ class Node:
             shape, strides, _ = self.state.array_layout(base)
         else:
             raise Invalid(f"connector {quote(connector)} needs a memlet of tensor type")
-        if any(term.tree != 0 for term in memlet.subset):
+        partial = memlet.last and tuple(self.state.integer(term) + 1 for term in memlet.last) != shape
+        if partial or any(term.tree != 0 for term in memlet.subset):
             raise Unsupported(f"connector {quote(connector)} takes a whole view, but its memlet has a subset")
         pointer, _ = self.state.address(memlet)
         return pointer, View(pointer.buffer(self.b), shape, strides, pointer.offset)
