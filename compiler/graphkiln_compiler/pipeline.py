@@ -1,5 +1,6 @@
 """The whole road from a graph's bytes to its artifacts. Importing this loads LLVM."""
 
+import importlib
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -119,5 +120,6 @@ def assembly(manifest: Mapping[str, Any], llvm: bytes) -> bytes:
 
 def warm_up() -> None:
     """Pays now for all that a process does only once."""
+    importlib.import_module("graphkiln_compiler.frontends.sdfg")
     runtime.warm_up(resolve("host"))
     build(prepare(_WARM_UP_GRAPH, Options(), Limits()))

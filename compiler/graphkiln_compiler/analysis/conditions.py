@@ -25,11 +25,12 @@ def implied(condition: Expr, truth: bool, definitions: Mapping[Var, Op], facts: 
         if made.name == "not" or made.name == ("and" if truth else "or"):
             pending += [(arg, truth != (made.name == "not")) for arg in made.args]
         elif made.name in ("lt", "le") and isinstance(a, Index) and isinstance(b, Index):
-            if facts.is_tame(a) and facts.is_tame(b):
-                facts.assume_fits(a)
-                facts.assume_fits(b)
-                slack = b - a - (made.name == "lt")
-                found.append(slack if truth else -slack - 1)
+            if not (facts.is_tame(a) and facts.is_tame(b)):
+                continue
+            facts.assume_fits(a)
+            facts.assume_fits(b)
+            slack = b - a - (made.name == "lt")
+            found.append(slack if truth else -slack - 1)
     return tuple(found)
 
 

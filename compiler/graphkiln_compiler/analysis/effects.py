@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from graphkiln_compiler.ir.expressions import Load
-from graphkiln_compiler.ir.index import Index
+from graphkiln_compiler.ir.index import ONE, Index
 from graphkiln_compiler.ir.rewrite import blocks, operands, walk
 from graphkiln_compiler.ir.statements import (
     Alias,
@@ -154,3 +154,8 @@ def _root(buffer: Buffer) -> Buffer:
         buffer.family = buffer.family.family
         buffer = buffer.family
     return buffer
+
+
+def cells(block: Block) -> set[Buffer]:
+    """The mutable scalars allocated at any depth."""
+    return {s.buffer for s in walk(block) if isinstance(s, Alloc) and s.extent == ONE and not s.buffer.pinned}

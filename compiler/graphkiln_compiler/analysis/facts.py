@@ -56,8 +56,8 @@ class Facts:
             self._tame |= {loops[-1][0]}
         self.memo: dict[object, bool] = {}  # for other analyses
         self._inner: dict[tuple[Var, Index], Facts] = {}
-        self._proofs: dict[Index, bool] = {}
-        self._bounds: dict[tuple[Index, bool, int], Index | None] = {}
+        self._proofs: dict[Index, int] = {}  # -1 if proved; else how many assumptions there were when it failed
+        self._bounds: dict[tuple[Index, bool, int, int], Index | None] = {}
 
     def within(self, loops: Iterable[tuple[Var, Index]]) -> Facts:
         facts = self
@@ -81,7 +81,7 @@ class Facts:
         if low is None or not low.vars <= self.arguments.vars or self.root.holds(-low - 1):
             return False
         self.arguments.assume(low)
-        self._proofs[value] = self.root._proofs[low] = True
+        self._proofs[value] = self.root._proofs[low] = -1
         return True
 
     def assume_fits(self, value: Index) -> None:
@@ -108,10 +108,10 @@ class Facts:
         """Whether `value >= 0` is certain."""
         if value.constant is not None:
             return value.constant >= 0
-        if value not in self._proofs:
-            self._proofs[value] = False  # ends circular proofs
-            self._proofs[value] = self._prove(value)
-        return self._proofs[value]
+        if self._proofs.get(value) not in (-1, known := len(self.arguments.assumptions)):
+            self._proofs[value] = known  # ends circular proofs
+            self._proofs[value] = -1 if self._prove(value) else known
+        return self._proofs[value] == -1
 
     def _prove(self, value: Index) -> bool:
         if not self.loops:
@@ -175,7 +175,7 @@ class Facts:
 
     def bound(self, value: Index, upper: bool, keep: int = 0) -> Index | None:
         """A bound on `value` that is free of all but the outermost `keep` loops' variables."""
-        key = (value, upper, keep)
+        key = (value, upper, keep, len(self.arguments.assumptions))
         if key not in self._bounds:
             self._bounds[key] = None
             result: Index | None = value

@@ -1,7 +1,7 @@
 """Takes out of a loop what is the same in every turn: values, loads, checks, and elements that it accumulates into."""
 
 from graphkiln_compiler.analysis.dependences import Access, body_accesses, disjoint
-from graphkiln_compiler.analysis.effects import effects, jumps, own_uses
+from graphkiln_compiler.analysis.effects import cells, effects, jumps, own_uses
 from graphkiln_compiler.analysis.facts import Facts, map_nested
 from graphkiln_compiler.ir.expressions import Load, Op, const
 from graphkiln_compiler.ir.index import ONE, ZERO, Index
@@ -14,9 +14,7 @@ _DISCONTINUOUS = frozenset(["floor", "ceil", "trunc", "round", "roundeven", "rem
 
 
 def hoist(block: Block, facts: Facts, fast: bool) -> Block:
-    everything = list(walk(block))
-    cells = {s.buffer for s in everything if isinstance(s, Alloc) and s.extent == ONE and not s.buffer.pinned}
-    return _Hoister(cells, fast and not any(map(_is_discontinuous, everything))).block(block, facts)
+    return _Hoister(cells(block), fast and not any(map(_is_discontinuous, walk(block)))).block(block, facts)
 
 
 def _is_discontinuous(s: Statement) -> bool:

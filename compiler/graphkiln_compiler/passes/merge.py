@@ -40,12 +40,17 @@ class _Item:
 
 def merge(block: Block, facts: Facts, fast: bool) -> Block:
     """Works on one level of simplified IR, where sibling loops share their variable."""
+    # Producers and consumers pair up first, lest an unrelated neighbour come between the halves of one formula.
+    return _sweep(_sweep(block, facts, fast, feeding=True), facts, fast, feeding=False)
+
+
+def _sweep(block: Block, facts: Facts, fast: bool, feeding: bool) -> Block:
     if sum(isinstance(s, For) for s in block) < 2:
         return block
     items: list[_Item] = []
     for statement in block:
         item = _item(statement, facts, fast)
-        if item.accesses is None or not _join(items, item, facts, fast):
+        if item.accesses is None or not _join(items, item, facts, fast, feeding):
             items.append(item)
     return tuple(item.statement() for item in items)
 
@@ -66,7 +71,7 @@ def _runs_in_any_order(loop: For, facts: Facts, fast: bool) -> bool:
     return all(access.at is not None for buffer in ties.reductions for access in body_accesses(loop)[buffer])
 
 
-def _join(items: list[_Item], new: _Item, facts: Facts, fast: bool) -> bool:
+def _join(items: list[_Item], new: _Item, facts: Facts, fast: bool, feeding: bool) -> bool:
     assert isinstance(new.first, For)
     for position in reversed(range(max(0, len(items) - _WINDOW), len(items))):
         old = items[position]
@@ -74,6 +79,10 @@ def _join(items: list[_Item], new: _Item, facts: Facts, fast: bool) -> bool:
             return False
         loop = old.first
         if old.accesses is None or not isinstance(loop, For) or _header(loop) != _header(new.first):
+            continue
+        if feeding and not any(
+            b.name is None and b in old.effects.writes for b in new.effects.reads | new.effects.writes
+        ):
             continue
         before, after = _partition(old, items[position + 1 :])
         # A check may be all that makes a later access safe, so nothing passes one.

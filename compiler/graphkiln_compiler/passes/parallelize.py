@@ -28,7 +28,9 @@ Window = tuple[Index, Index]  # (start, length)
 
 
 def parallelize(block: Block, facts: Facts, target: Target, fast: bool) -> Block:
-    return _Threader(target, fast).block(block, facts)
+    return _Threader(target, fast, sum((_work((s,), facts.arguments.vars, 1) for s in block[:64]), ZERO)).block(
+        block, facts
+    )
 
 
 def _work(block: Block, known: frozenset[Var], lanes: int) -> Index:
@@ -51,7 +53,8 @@ def _guess(count: Index, known: frozenset[Var]) -> Index:
 
 
 class _Threader:
-    def __init__(self, target: Target, fast: bool) -> None:
+    def __init__(self, target: Target, fast: bool, everything: Index) -> None:
+        self.everything = everything
         self.fast = fast
         self.vector_bytes = target.vector_bytes
 
@@ -76,7 +79,7 @@ class _Threader:
         known = facts.arguments.vars | {var for var, _ in facts.loops}
         each = _work(loop.body, known, min(loop.schedule.lanes, 16))
         total = (each * loop.count).constant
-        if total is not None and total < _WORTH_THREADS * _SCALE:
+        if (total is not None and total < _WORTH_THREADS * _SCALE) or self._is_minor(loop, each):
             return (loop,)
         if ties.is_parallel:
             work = div(each * loop.schedule.lanes, _SCALE) + 1
@@ -86,6 +89,13 @@ class _Threader:
         if len(found) < len(windows) or facts.loops or leaves_early(loop) or not facts.is_tame(loop.count):
             return None
         return self._in_chunks(loop, found, ties.reductions, each)
+
+    def _is_minor(self, loop: For, each: Index) -> bool:
+        """One pass over a row, in a kernel that goes over whole matrices of such rows, isn't worth its own task."""
+        size = loop.count.atom
+        if size is None or each.constant is None or loop.schedule.lanes == 1 or each.constant > 2 * _SCALE:
+            return False
+        return any(size in monomial and len(monomial) > 1 for monomial in self.everything.terms)
 
     def _in_chunks(self, loop: For, windows: dict[Buffer, Window], combiners: dict[Buffer, str], each: Index) -> Block:
         b = Builder()

@@ -6,7 +6,7 @@ from graphkiln_compiler.analysis.effects import effects, leaves_early
 from graphkiln_compiler.analysis.facts import Facts, map_nested
 from graphkiln_compiler.ir.index import ONE, ZERO, Index, index
 from graphkiln_compiler.ir.rewrite import operands, substitute, walk
-from graphkiln_compiler.ir.statements import Alloc, Block, For, Statement, Store
+from graphkiln_compiler.ir.statements import Alias, Alloc, Block, For, Statement, Store
 from graphkiln_compiler.ir.types import Var
 
 _UNROLLED_TURNS = 4
@@ -30,7 +30,9 @@ def _unrolled(loop: For, facts: Facts) -> Block:
     turns = loop.count.constant
     if not facts.loops or turns is None or turns > _UNROLLED_TURNS or leaves_early(loop):
         return (loop,)
-    if turns * code_size(loop.body) > _UNROLLED_SIZE or any(isinstance(s, For | Alloc) for s in walk(loop.body)):
+    if turns * code_size(loop.body) > _UNROLLED_SIZE or any(
+        isinstance(s, For | Alloc | Alias) for s in walk(loop.body)
+    ):
         return (loop,)
     return tuple(s for turn in range(turns) for s in substitute(loop.body, {loop.var: index(turn)}))
 

@@ -1,17 +1,17 @@
 """Picks, in each nest, the loop whose iterations become vector lanes. It need not be the innermost."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from math import ceil
 
 from graphkiln_compiler.analysis.costs import code_size, operation_cost
 from graphkiln_compiler.analysis.dependences import body_accesses, carried
-from graphkiln_compiler.analysis.effects import own_uses
+from graphkiln_compiler.analysis.effects import cells, effects, own_uses
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.codegen.interleaved import WIDEST_STRIDE
 from graphkiln_compiler.codegen.target import Target
 from graphkiln_compiler.ir.expressions import Op
-from graphkiln_compiler.ir.index import ONE, ZERO, Index
+from graphkiln_compiler.ir.index import ZERO, Index, index
 from graphkiln_compiler.ir.rewrite import blocks, place, walk
 from graphkiln_compiler.ir.statements import (
     Alias,
@@ -28,25 +28,58 @@ from graphkiln_compiler.ir.statements import (
     While,
 )
 from graphkiln_compiler.ir.types import BOOL, I64, Buffer, DType, Var
+from graphkiln_compiler.passes.snapshot import stage_rows
 
 _UNKNOWN_TURNS = 128
 _WHILE_TURNS = 8
 _FINISH = 12  # folding a vector of partial results into one
-_CHEAP = 16  # a body this small is limited by its accumulator's latency, so it gets several
+_SHORT = 6
+_WORTH_A_VERSION = 3
+_CHEAP = 10  # a body this small is limited by its accumulator's latency, so it gets several
 
 
 def vectorize(block: Block, facts: Facts, target: Target, fast: bool) -> Block:
-    cells = {s.buffer for s in walk(block) if isinstance(s, Alloc) and s.extent == ONE and not s.buffer.pinned}
-    return _Chooser(target, fast, cells).block(block, facts)[0]
+    chooser = _Chooser(target, fast, cells(block))
+    return tuple(new for s in block for new in _versions(s, facts, chooser))
 
 
-def _turns(count: Index) -> int:
-    return _UNKNOWN_TURNS if count.constant is None else min(max(count.constant, 1), 1 << 20)
+def _versions(s: Statement, facts: Facts, chooser: "_Chooser") -> Block:
+    """A nest whose innermost size may turn out tiny (a point's coordinates) gets a second version for that case."""
+    (usual,), _ = chooser.block((s,), facts)
+    size = _innermost_size(s, facts) if isinstance(s, For) else None
+    if size is None or not isinstance(s, For):
+        return (usual,)
+    short = replace(chooser, short=size)
+    (across,), cost = short.block((stage_rows(s, facts),), facts)
+    scalar_cost = replace(short, scalar=True).block((s,), facts)[1]
+    if cost * _WORTH_A_VERSION > scalar_cost or not (isinstance(across, For) and across.schedule.lanes > 1):
+        return (usual,)
+    is_short = Var(BOOL)
+    return Let(is_short, Op("le", BOOL, (size, index(_SHORT)))), If(is_short, (across,), (usual,))
 
 
+def _innermost_size(outer: For, facts: Facts) -> Index | None:
+    """The one parameter that counts all loops three deep, if each middle loop has more to do than run one of them."""
+    middles = [s for s in outer.body if isinstance(s, For) and any(isinstance(x, For) for x in s.body)]
+    counts = {s.count for middle in middles for s in walk(middle.body) if isinstance(s, For)}
+    if len(counts) != 1 or any(len(middle.body) == 1 or middle.count in counts for middle in middles):
+        return None
+    (count,) = counts
+    return count if count.atom in facts.arguments.vars and count != outer.count else None
+
+
+@dataclass(frozen=True)
 class _Chooser:
-    def __init__(self, target: Target, fast: bool, cells: set[Buffer]) -> None:
-        self.target, self.fast, self.cells = target, fast, cells
+    target: Target
+    fast: bool
+    cells: set[Buffer]
+    short: Index | None = None  # a count to take as tiny
+    scalar: bool = False  # only estimate the cost without vectors
+
+    def turns(self, count: Index) -> int:
+        if count.constant is not None:
+            return min(max(count.constant, 1), 1 << 20)
+        return _SHORT // 2 if count == self.short else _UNKNOWN_TURNS
 
     def block(self, block: Block, facts: Facts) -> tuple[Block, float]:
         chosen = [self._statement(s, facts) for s in block]
@@ -68,12 +101,14 @@ class _Chooser:
 
     def _loop(self, loop: For, facts: Facts) -> tuple[For, float]:
         body, each = self.block(loop.body, facts.inside(loop))
-        scalar = _turns(loop.count) * (each + 1) + 2
+        scalar = self.turns(loop.count) * (each + 1) + 2
         obstacle = self._obstacle(loop, facts)
         if obstacle is None:
             reductions = carried(loop, facts).reductions
             lanes = self._lanes(loop)
-            cost = ceil(_turns(loop.count) / lanes) * (_VectorCost(loop.var, lanes).block(loop.body) + 1)
+            cost = ceil(self.turns(loop.count) / lanes) * (
+                _VectorCost(loop.var, lanes, self.turns).block(loop.body) + 1
+            )
             cost += 4 + _FINISH * len(reductions)
             # Lanes on an outer loop walk memory in a worse order, so they must win clearly.
             nested = any(isinstance(s, For) and s.schedule.lanes > 1 for s in walk(body))
@@ -83,7 +118,7 @@ class _Chooser:
         return replace(loop, body=body, schedule=replace(loop.schedule, note=obstacle or "")), scalar
 
     def _obstacle(self, loop: For, facts: Facts) -> str | None:
-        if loop.schedule.epilogue or loop.space == "cubes":
+        if self.scalar or loop.schedule.epilogue or loop.space == "cubes":
             return ""
         ties = carried(loop, facts)
         if ties.obstacle:
@@ -109,9 +144,9 @@ class _Chooser:
 
     def _unrolling(self, loop: For, lanes: int, reduces: bool) -> int:
         accumulates = reduces or any(isinstance(s, For) for s in loop.body)
-        if not accumulates or code_size(loop.body) > _CHEAP:
+        if not accumulates or effects(loop).checks or code_size(loop.body) > _CHEAP:
             return 1
-        return next((k for k in (4, 2) if lanes * k <= min(64, _turns(loop.count))), 1)
+        return next((k for k in (4, 2) if lanes * k <= min(64, self.turns(loop.count))), 1)
 
 
 def _types(block: Block) -> Iterator[DType]:
@@ -125,8 +160,8 @@ def _types(block: Block) -> Iterator[DType]:
 class _VectorCost:
     """The cost of one pass through a body whose lanes are consecutive values of `var`."""
 
-    def __init__(self, var: Var, lanes: int) -> None:
-        self.var, self.lanes = var, lanes
+    def __init__(self, var: Var, lanes: int, turns: Callable[[Index], int]) -> None:
+        self.var, self.lanes, self.turns = var, lanes, turns
         self.varying = {var}
         self.private: set[Buffer] = set()
 
@@ -148,7 +183,7 @@ class _VectorCost:
             case Alloc():
                 self.private.add(s.buffer)
             case For():
-                return _turns(s.count) * (inner + 1) * (2 if varies else 1)
+                return self.turns(s.count) * (inner + 1) * (2 if varies else 1)
             case While():
                 return _WHILE_TURNS * (inner + 3) * 2
             case Let(value=Op() as value):
