@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: run test lint fuzz soak bench openapi
+
+run: $(VENV)/.with-base
+	$(BIN)/graphkiln serve $(ARGS)
+
+test: $(VENV)/.with-test
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal $(ARGS)
+
+lint: $(VENV)/.with-test $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+ROUNDS ?= 2000
+fuzz: $(VENV)/.with-test
+	GRAPHKILN_FUZZ_ROUNDS=$(ROUNDS) $(BIN)/python -m pytest -q -n 2 -k "fuzz or random or mutat or differential" $(ARGS)
+
+soak: $(VENV)/.with-test
+	$(BIN)/python -m tests.soak $(ARGS)
+
+bench: $(VENV)/.with-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+openapi: $(VENV)/.with-base
+	$(BIN)/python -m graphkiln_service.app > openapi/openapi.json
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.with-base: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e .
+	@touch $@
+
+$(VENV)/.with-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e ".[$*]"
+	@touch $@
