@@ -1,0 +1,1 @@
+"""Graphkiln beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,76 @@
+"""One contestant's process. For each request on stdin it checks a kernel, times it, and answers with a line of JSON."""
+
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.cases import CASES, Case, WrongResult, check
+from benchmarks.contestants import CONTESTANTS, GRAPHKILN, CannotRun, Contestant
+from benchmarks.linked import LinkedKernel
+
+_SHORTEST_SAMPLE = 2e-4  # seconds; quicker calls are timed in batches
+_FEWEST_SAMPLES = 3
+
+
+def _samples(call: Callable[[], Any], seconds: float, batch: int, fewest: int) -> list[float]:
+    samples: list[float] = []
+    end = time.perf_counter() + seconds
+    while len(samples) < fewest or time.perf_counter() < end:
+        start = time.perf_counter()
+        for _ in range(batch):
+            call()
+        samples.append((time.perf_counter() - start) / batch)
+    return samples
+
+
+def median_seconds(call: Callable[[], Any], seconds: float) -> float:
+    """The warm-up also outlasts the spinning of the previous contestant's idle threads."""
+    quickest = min(_samples(call, seconds / 2, 1, 1))
+    return statistics.median(_samples(call, seconds, 1 + int(_SHORTEST_SAMPLE / quickest), _FEWEST_SAMPLES))
+
+
+def measure(contestant: Contestant, case: Case, folder: Path, seconds: float) -> dict[str, Any]:
+    arguments = case.arguments()
+    expected = {path.stem: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
+    own = LinkedKernel(folder, arguments, expected) if contestant.name == GRAPHKILN else None
+    call = own or contestant.bind(case, arguments)
+    start = time.perf_counter()
+    returned = call()
+    first = time.perf_counter() - start
+    check(case.outcome(contestant.as_numpy(returned), arguments), expected)
+    del returned
+    result = {"status": "ok", "seconds": median_seconds(call, seconds)}
+    if own:
+        return result | {"scratch_bytes": own.scratch_bytes()}
+    return result | ({"compile_seconds": first - result["seconds"]} if contestant.compiler else {})
+
+
+def _failure(error: Exception) -> dict[str, Any]:
+    refused = isinstance(error, CannotRun) or type(error).__name__ == "TypingError"  # Numba's "I can't compile this"
+    status = "unsupported" if refused else "wrong" if isinstance(error, WrongResult) else "failed"
+    return {"status": status, "detail": " ".join(f"{type(error).__name__}: {error}".split())[:300]}
+
+
+def main(name: str) -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # what a peer prints must not mix with the answers
+    contestant = CONTESTANTS[name]
+    contestant.warm_up()
+    for line in sys.stdin:
+        request = json.loads(line)
+        try:
+            answer = measure(contestant, CASES[request["case"]], Path(request["folder"]), request["seconds"])
+        except Exception as error:
+            answer = _failure(error)
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

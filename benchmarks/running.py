@@ -1,0 +1,81 @@
+"""One run: each kernel in turn, and for each kernel each contestant in turn, so that a drift in speed hits all alike."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import httpx
+import numpy as np
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from benchmarks import compiling
+from benchmarks.cases import Case
+from benchmarks.contestants import CONTESTANTS, GRAPHKILN
+from benchmarks.processes import ContestantProcess, serving
+from benchmarks.results import Results
+
+
+def run(results: Results, cases: Sequence[Case], names: Sequence[str], seconds: float, scaling: bool) -> None:
+    """Adds its measurements to `results`."""
+    names = _present(results, names)
+    entries = {case: [name for name in names if case.suite in CONTESTANTS[name].suites] for case in cases}
+    sizes = [(what, size) for what, (each, _) in compiling.SCALING.items() for size in each if scaling]
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="graphkiln-bench-")))
+        client = stack.enter_context(serving(scratch)) if GRAPHKILN in names else None
+        processes = {name: stack.enter_context(closing(ContestantProcess(name, scratch))) for name in names}
+        # It redraws only when told to: a thread of its own would take time from the contestants.
+        columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
+        progress = stack.enter_context(Progress(*columns, auto_refresh=False, console=Console(stderr=True)))
+        task = progress.add_task("starting", total=sum(map(len, entries.values())) + (len(sizes) if client else 0))
+        if client:
+            compiling.warm_up(client)
+        for case in filter(entries.get, cases):
+            folder = _with_expected(case, scratch / str(case))
+            for name in entries[case]:
+                progress.update(task, description=f"{case} {name}".ljust(40), refresh=True)
+                entry = _download(client, case, folder) if client and name == GRAPHKILN else {}
+                if "status" not in entry:
+                    entry |= processes[name].measure(str(case), folder, seconds)
+                results.kernels.setdefault(str(case), {})[name] = entry
+                progress.advance(task)
+            shutil.rmtree(folder)
+        if client and sizes:
+            results.scaling = []
+            for what, size in sizes:
+                progress.update(task, description=f"{size:,} {what}"[:40].ljust(40), refresh=True)
+                results.scaling.append(compiling.scaling_row(client, what, size))
+                progress.advance(task)
+    results.runs += 1
+
+
+def _present(results: Results, names: Sequence[str]) -> list[str]:
+    for name in names:
+        contestant = CONTESTANTS[name]
+        if why := contestant.missing():
+            results.missing[name] = why
+        else:
+            results.missing.pop(name, None)
+            results.versions[contestant.packages[0]] = contestant.version()
+    return [name for name in names if name not in results.missing]
+
+
+def _with_expected(case: Case, folder: Path) -> Path:
+    folder.mkdir(parents=True)
+    for name, array in case.expected(case.arguments()).items():
+        np.save(folder / f"{name}.npy", array)
+    return folder
+
+
+def _download(client: httpx.Client, case: Case, folder: Path) -> dict[str, Any]:
+    try:
+        compiled = compiling.compile_cold(client, case.graph())
+    except compiling.CompileFailed as error:
+        return {"status": "failed", "detail": str(error)}
+    (folder / "manifest.json").write_bytes(compiled.manifest)
+    (folder / "kernel.o").write_bytes(compiled.object)
+    return {"compile_seconds": compiled.seconds, "object_bytes": len(compiled.object)}
