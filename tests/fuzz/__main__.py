@@ -9,6 +9,7 @@ import collections
 import multiprocessing
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from graphkiln_compiler.codegen import runtime
 from graphkiln_compiler.codegen.target import resolve
 from graphkiln_compiler.ir.printer import show
 from tests.fuzz.generator import generate
-from tests.fuzz.judge import LEVELS, Failure, Setup, judge
+from tests.fuzz.judge import LEVELS, Failure, Setup, judge, optimize
 from tests.fuzz.shrink import shrink
 
 _DEADLINE = 60
@@ -48,6 +49,8 @@ def report(seed, sample, setup, failure, seconds):
 
     sample = shrink(sample, still_fails, seconds)
     failure = attempt(sample) or failure
+    if failure.stage == "native" and not failure.before:  # the child took it along
+        failure = replace(failure, before=show(optimize(sample, setup)))
     print(f"## seed {seed}: {failure.kind} after {failure.stage} ({sample.math}, {setup})\n{failure.detail}")
     with np.printoptions(threshold=8, edgeitems=3, linewidth=120):
         for name, value in sample.calls[0].items():

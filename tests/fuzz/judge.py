@@ -46,21 +46,21 @@ class Failure:
     after: str = ""
 
 
+def optimize(sample, setup, watch=None):
+    sizes = frozenset(param for param in sample.kernel.params if param.name in SIZE_NAMES)
+    with mock.patch.multiple(parallelize, _WORTH_THREADS=1, _CHUNK_WORK=4) if setup.eager_threads else nullcontext():
+        return pipeline.optimize(sample.kernel, resolve(setup.target), sample.math, watch, sizes)
+
+
 def judge(sample, setup, native=True):
     """The first failure, or None."""
     checks = []
     for call in sample.calls:
         with suppress(TimeoutError):
             checks.append((call, Reference(sample.kernel, call, sample.math)))
-    with mock.patch.multiple(parallelize, _WORTH_THREADS=1, _CHUNK_WORK=4) if setup.eager_threads else nullcontext():
-        return _judge(sample, setup, checks, native)
-
-
-def _judge(sample, setup, checks, native):
-    stages, target = [], resolve(setup.target)
-    sizes = frozenset(param for param in sample.kernel.params if param.name in SIZE_NAMES)
+    stages = []
     try:
-        optimized = pipeline.optimize(sample.kernel, target, sample.math, lambda *stage: stages.append(stage), sizes)
+        optimized = optimize(sample, setup, lambda *stage: stages.append(stage))
     except Exception as error:
         name, last = stages[-1] if stages else ("the start", sample.kernel)
         return _first_bad_pass(sample, stages, checks) or _crash(f"the pass after {name}", error, show(last))
@@ -68,7 +68,7 @@ def _judge(sample, setup, checks, native):
     failure = _first_bad_pass(sample, stages, checks) if objection or setup.every_pass else None
     if failure or objection:
         return failure or Failure("all passes", *objection, after=show(optimized))
-    return _judge_native(optimized, target, sample.math, checks) if native else None
+    return _judge_native(optimized, resolve(setup.target), sample.math, checks) if native else None
 
 
 def _first_bad_pass(sample, stages, checks):

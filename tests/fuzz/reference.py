@@ -71,7 +71,12 @@ class _Variant(Machine):
         return loose
 
     def _gather(self, matrix, rows, columns):
-        block = super()._gather(matrix, rows, columns)
+        try:
+            block = super()._gather(matrix, rows, columns)
+        except KernelFault:
+            if self._junk is None:
+                raise
+            block = np.full((rows, columns), self._junk, matrix.buffer.dtype.name)
         if all(map(_is_small_and_whole, 64 * block.ravel())):
             return block
         nudged = [self._nudged(x, abs(x), matrix.buffer.dtype) for x in block.ravel().tolist()]
@@ -122,15 +127,18 @@ class Reference:
     def objection(self, got):
         """(kind, detail), or None if `got` is allowed."""
         if got.fault:
+            # A count faults if any step of it overflows, and the order of the steps is the compiler's choice.
+            if "None" in got.fault and any(type(x) is int and abs(x) >= 2**31 for x in self._arguments.values()):
+                return None
             is_allowed = self.outcome.fault or any(self._variant(seed).fault for seed in range(_TRIALS))
             return None if is_allowed else ("needless fault", got.fault)
-        if "MEMORY_LIMIT" in (self.outcome.fault or ""):  # fusion may do away with the allocation
-            return None
         if not self.outcome.fault:
             detail = self._difference(got, self.outcome, None)
             return detail and ("wrong value", detail)
         for junk in (0, 1, 77, -3):
             want = self._variant(0, junk)
+            if "MEMORY_LIMIT" in (want.fault or ""):  # fusion may do away with the allocation
+                return None
             if want.fault or self._difference(got, want, junk):
                 return "missed fault", self.outcome.fault
         return None
