@@ -1,1 +1,19 @@
-"""What users import."""
+"""Graphkiln's Python client. Start with `Client`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphkiln._public import *  # noqa: F403
+else:
+    # Loaded on first use: `graphkiln serve` starts in this package, and has no use for NumPy or httpx.
+    def __getattr__(name: str) -> Any:
+        if name not in ("cli", "commands", "_public"):
+            public = importlib.import_module("graphkiln._public")
+            globals().update({key: getattr(public, key) for key in (*public.__all__, "__all__")})
+        if name not in globals():
+            raise AttributeError(f"module 'graphkiln' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

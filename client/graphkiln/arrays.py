@@ -1,0 +1,64 @@
+"""Values as the server wants them: NumPy arrays in safetensors."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from graphkiln.errors import InputError
+
+Array: TypeAlias = NDArray[Any]
+
+bfloat16 = ml_dtypes.bfloat16
+
+_DTYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype(bool),
+    "BF16": np.dtype(bfloat16),
+    **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+}
+
+
+def pack(arrays: Mapping[str, Array]) -> bytes:
+    # The library reads an array's memory as it lies, whatever its strides.
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
+
+
+def unpack(data: bytes) -> dict[str, Array]:
+    arrays = {}
+    for name, tensor in sorted(safetensors.deserialize(data)):  # type: ignore[no-untyped-call]
+        if tensor["dtype"] not in _DTYPES:
+            raise InputError(f"{name!r} has the dtype {tensor['dtype']}, which no kernel takes")
+        arrays[name] = np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
+    return arrays
+
+
+def as_argument(name: str, value: Any, dtype: str, is_scalar: bool) -> Array:
+    """Numbers and lists take the argument's dtype if they fit it. An array must have it already."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise InputError(f"{name!r} is a masked array, and a kernel would ignore its mask; pass .filled(...)")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"{name!r} is not an array: {error}") from None
+    if array.dtype.name == dtype:
+        return array
+    if isinstance(value, int | float | list | tuple | np.generic) or (is_scalar and not array.ndim):
+        return _fitted(name, array, np.dtype(dtype))
+    raise InputError(f"{name!r} is {array.dtype.name}, and the kernel takes {dtype}; write .astype({dtype!r})")
+
+
+def _fitted(name: str, numbers: Array, dtype: np.dtype[Any]) -> Array:
+    if numbers.dtype.kind not in "biuf" and numbers.dtype != bfloat16:
+        raise InputError(f"{name!r} must be a number, a list of numbers or an array, with values that fit {dtype}")
+    with np.errstate(all="ignore"):
+        fitted = numbers.astype(dtype)
+        lost = fitted != numbers if dtype.kind in "biu" else np.isinf(fitted) & np.isfinite(numbers)
+    if lost.any():
+        raise InputError(f"{name!r} is {dtype}, which can't hold {numbers[lost][0]}")
+    return fitted

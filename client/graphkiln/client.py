@@ -1,0 +1,85 @@
+"""The entry point for Python programs."""
+
+import json
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, Self, overload
+
+from graphkiln.connection import Connection, Progress
+from graphkiln.graphs import Dims, Graph, serialize
+from graphkiln.jit import Function
+from graphkiln.kernel import Kernel, joined
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+Math = Literal["fast", "strict"]
+
+
+class Client:
+    """A connection to a server. Threads may share it.
+
+    `url` and `api_key` default to GRAPHKILN_URL and GRAPHKILN_API_KEY. `timeout` is how many seconds the server may
+    stay silent, and `retry_for` how long to keep coming back to a busy one. `progress(direction, done, total)` hears of
+    transfers of over a megabyte.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        timeout: float = 300,
+        retry_for: float = 60,
+        progress: Progress | None = None,
+    ) -> None:
+        url = url or os.environ.get("GRAPHKILN_URL") or DEFAULT_URL
+        api_key = os.environ.get("GRAPHKILN_API_KEY", "") if api_key is None else api_key
+        self._connection = Connection(url.strip(), api_key.strip(), timeout, retry_for, progress)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Client {self.url}>"
+
+    @property
+    def url(self) -> str:
+        return self._connection.url
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def compile(
+        self,
+        graph: Graph,
+        /,
+        *examples: Any,
+        target: str = "host",
+        math: Math = "fast",
+        format: str | None = None,
+        dims: Dims | None = None,
+    ) -> Kernel:
+        """Takes a path, bytes, a dict, a docc SDFG, or a docc function followed by an example of each argument."""
+        data, known = serialize(graph, examples)
+        options = [("target", target), ("math", math), *([("format", format)] if format else [])]
+        options += [(f"dims.{name}", joined(shape)) for name, shape in {**known, **(dims or {})}.items()]
+        return Kernel(self._connection, data, options)
+
+    @overload
+    def jit(self, function: Callable[..., Any], /, *, math: Math = "fast") -> Function: ...
+
+    @overload
+    def jit(self, /, *, math: Math = "fast") -> Callable[[Callable[..., Any]], Function]: ...
+
+    def jit(self, function: Callable[..., Any] | None = None, /, *, math: Math = "fast") -> Any:
+        """Decorates a function of arrays, so that it runs on the server as one kernel."""
+        decorate = partial(Function, connection=self._connection, math=math)
+        return decorate if function is None else decorate(function)
+
+    def targets(self) -> list[dict[str, Any]]:
+        """The machines that the server compiles for; `runnable` marks those whose code it can run."""
+        return list(json.loads(self._connection.request("/targets").body)["targets"])

@@ -1,0 +1,137 @@
+"""`compile`, `run` and `show`."""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import typer
+from rich.syntax import Syntax
+
+from graphkiln.client import Client, Math
+from graphkiln.commands import diagnostics, files
+from graphkiln.commands.terminal import console, printable, say, transfers
+from graphkiln.errors import GraphkilnError, InputError, ServerError, Unreachable
+from graphkiln.kernel import Argument, Kernel
+
+_REFUSED, _NO_SERVER = 1, 3  # exit codes; 2 is for a wrong command line
+_KINDS = {".h": "header", ".s": "asm", ".ll": "llvm", ".ir": "ir", ".dot": "dot", ".ptx": "ptx"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A graph's file, and how to compile it."""
+
+    path: str
+    target: str
+    math: Math
+    dims: Sequence[str] | None
+
+    @property
+    def stem(self) -> str:
+        return "kernel" if self.path == "-" else Path(Path(self.path).name.removesuffix(".gz")).stem
+
+
+@contextlib.contextmanager
+def _compiled(source: Source) -> Iterator[Kernel]:
+    """Whatever goes wrong, in the block too, ends as a message and an exit code."""
+    data = b""
+    try:
+        data = sys.stdin.buffer.read() if source.path == "-" else Path(source.path).read_bytes()
+        dims = _pairs("--dims", source.dims)
+        with transfers() as progress, Client(progress=progress) as client:
+            yield client.compile(data, target=source.target, math=source.math, dims=dims)
+    except BrokenPipeError:
+        raise  # Typer ends quietly on it
+    except OSError as error:
+        say("error", f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        raise typer.Exit(_REFUSED) from None
+    except GraphkilnError as error:
+        if isinstance(error, ServerError) and error.problems and error.code != "invalid-arguments":
+            for line in diagnostics.report("<stdin>" if source.path == "-" else source.path, data, error.problems):
+                console().print(line)
+        else:
+            say("error", f"{error.detail} [{error.code}]" if isinstance(error, ServerError) else str(error))
+        raise typer.Exit(_NO_SERVER if isinstance(error, Unreachable) else _REFUSED) from None
+
+
+def _pairs(option: str, words: Sequence[str] | None) -> dict[str, str]:
+    pairs = {}
+    for word in words or ():
+        name, _, value = word.rpartition("=")
+        if not name or name in pairs:
+            raise InputError(f"{option} takes NAME=A,B, once for each array, and got {word}")
+        pairs[name] = value
+    return pairs
+
+
+def compile_graph(source: Source, output: Path | None, emit: str | None) -> None:
+    with _compiled(source) as kernel:
+        kind = emit or _KINDS.get(output.suffix.lower() if output else "", "object")
+        if output is None and kind == "object":
+            output = Path(f"{source.stem}.o")
+        if output is None or str(output) == "-":
+            sys.stdout.buffer.write(kernel.artifact(kind))
+            return
+        if output.resolve() == Path(source.path).resolve():
+            raise InputError(f"{output} is the graph itself; give -o another file")
+        if kind == "object" and emit is None:
+            code, header = kernel.save(output)
+            console().print(printable(f"wrote {code} and {header}, with the function {kernel.symbol}"))
+        else:
+            output.write_bytes(kernel.artifact(kind))
+
+
+def run_graph(
+    source: Source,
+    words: Sequence[str],
+    output: Path | None,
+    only: list[str] | None,
+    shapes: list[str] | None,
+    strides: list[str] | None,
+    **options: Any,
+) -> None:
+    with _compiled(source) as kernel:
+        results = [argument.name for argument in kernel.arguments if argument.role in ("out", "inout")]
+        wanted = [name for entry in only or results for name in ([entry] if entry in results else entry.split(","))]
+        if output:
+            files.check_destination(output, wanted)
+        inputs = files.read_inputs(words, kernel.arguments)
+        options |= {"shapes": _pairs("--shape", shapes), "strides": _pairs("--strides", strides)}
+        arrays = kernel.run(inputs, outputs=wanted if only else None, **options)
+        if arrays.guessed:
+            guesses = ", ".join(f"{name}={size}" for name, size in arrays.sizes.items() if name in arrays.guessed)
+            say("note", f"the graph leaves sizes open, so these were guessed: {guesses}; --dims declares them")
+        if output:
+            files.write_results(output, arrays)
+        for name, array in arrays.items():
+            print(f"{printable(name)}: {array.dtype.name}{list(array.shape)}")
+            if not output:
+                print(array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
+        written = f"wrote {output}; " if output else ""
+        console().print(printable(f"{written}the kernel took {arrays.seconds['kernel'] * 1e3:.3f} ms"))
+
+
+def show_graph(source: Source) -> None:
+    with _compiled(source) as kernel:
+        manifest, loops = kernel.manifest, kernel.artifact("ir").decode()
+        target = f"{manifest['target']['name']} ({manifest['target']['cpu']})"
+        print(f"{printable(kernel.name)}: {manifest['format']}, for {target}, {manifest['math']} math")
+        print(f"id     {kernel.id}\nsymbol {kernel.symbol}\n")
+        width = max((len(printable(argument.name)) for argument in kernel.arguments), default=0)
+        for argument in kernel.arguments:
+            print(f"  {argument.role:6}{printable(argument.name):{width}}  {printable(_type_of(argument))}")
+        print()
+        if sys.stdout.isatty():
+            console(stderr=False).print(Syntax("", "python", theme="ansi_dark").highlight(loops), end="")
+        else:
+            print(loops, end="")
+
+
+def _type_of(argument: Argument) -> str:
+    if argument.kind == "scalar":
+        return argument.dtype
+    return f"{argument.dtype}[{'?' if argument.shape is None else ', '.join(map(str, argument.shape))}]"

@@ -1,0 +1,127 @@
+"""HTTP: one request in, one answer or one of our errors out."""
+
+import contextlib
+import email.utils
+import json
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import httpx
+
+from graphkiln.errors import InputError, Problem, ServerError, Unreachable
+
+Progress: TypeAlias = Callable[[Literal["upload", "download"], int, int], None]
+Query: TypeAlias = Sequence[tuple[str, str]]
+
+_STEP = 1 << 20
+_CONNECT_SECONDS = 5
+_LEAST_PAUSE = 0.05
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Answer(NamedTuple):
+    headers: httpx.Headers
+    body: bytes
+
+
+class Connection:
+    def __init__(self, url: str, api_key: str, timeout: float, retry_for: float, progress: Progress | None) -> None:
+        address = _address(url)
+        if not (api_key.isascii() and api_key.isprintable()):
+            raise InputError("the API key holds a character that can't stand in an HTTP header")
+        self.url = str(address.copy_with(userinfo=b"")).rstrip("/")
+        self._has_key = bool(api_key)
+        self._retry_for = retry_for
+        self._progress = progress
+        self._http = httpx.Client(
+            base_url=address,
+            headers={"authorization": f"Bearer {api_key}"} if api_key else {},
+            timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
+            trust_env=address.host not in _LOOPBACK,  # a proxy's loopback is not ours
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def request(
+        self, path: str, query: Query = (), body: bytes | None = None, headers: Mapping[str, str] | None = None
+    ) -> Answer:
+        """A POST if there is a body. No route has a side effect, so any request may be sent twice."""
+        deadline = time.monotonic() + self._retry_for
+        while True:
+            status, answer = self._reach(path, query, body, headers or {})
+            if status == 200:
+                return answer
+            pause = _retry_after(answer.headers) if status in (429, 503) else None
+            if pause is None or time.monotonic() + pause > deadline:
+                raise self._refusal(status, answer)
+            # Callers that were turned away together should not come back together.
+            time.sleep(max(pause, _LEAST_PAUSE) * random.uniform(1, 1.25))
+
+    def not_graphkiln(self, symptom: str) -> Unreachable:
+        return Unreachable(f"{self.url} {symptom}, which is no Graphkiln server's answer; check GRAPHKILN_URL")
+
+    def _reach(self, path: str, query: Query, body: bytes | None, headers: Mapping[str, str]) -> tuple[int, Answer]:
+        try:
+            # The server may close an idle connection just as it is used again.
+            with contextlib.suppress(httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+                return self._exchange(path, query, body, headers)
+            return self._exchange(path, query, body, headers)
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            advice = "Start one with `graphkiln serve`, or set GRAPHKILN_URL"
+            raise Unreachable(f"no server answers at {self.url} ({error}). {advice}") from error
+        except httpx.RequestError as error:
+            raise Unreachable(f"the request to {self.url} failed: {str(error) or type(error).__name__}") from error
+
+    def _exchange(self, path: str, query: Query, body: bytes | None, headers: Mapping[str, str]) -> tuple[int, Answer]:
+        with self._http.stream(
+            "GET" if body is None else "POST",
+            path,
+            params=tuple(query),
+            content=body if body is None or len(body) <= _STEP else self._pieces(body),
+            headers=headers if body is None else {**headers, "content-length": str(len(body))},
+        ) as response:
+            total = int(response.headers.get("content-length", 0))
+            pieces = []
+            for piece in response.iter_bytes():
+                pieces.append(piece)
+                if self._progress and total > _STEP:
+                    self._progress("download", response.num_bytes_downloaded, total)
+            return response.status_code, Answer(response.headers, b"".join(pieces))
+
+    def _pieces(self, body: bytes) -> Iterator[bytes]:
+        for start in range(0, len(body), _STEP):
+            yield body[start : start + _STEP]
+            if self._progress:
+                self._progress("upload", min(start + _STEP, len(body)), len(body))
+
+    def _refusal(self, status: int, answer: Answer) -> ServerError | Unreachable:
+        try:
+            problem = json.loads(answer.body)
+            code, detail = problem["code"], problem["detail"]
+            problems = [Problem(e["message"], e["pointer"], e.get("source")) for e in problem.get("errors", ())]
+        except (ValueError, KeyError, TypeError):
+            return self.not_graphkiln(f"answered {status} {httpx.codes.get_reason_phrase(status)}")
+        if code == "unauthorized":
+            cause = "doesn't know this API key" if self._has_key else "wants an API key"
+            detail = f"{self.url} {cause}; set GRAPHKILN_API_KEY to one of its keys"
+        return ServerError(status, code, detail, problems)
+
+
+def _address(url: str) -> httpx.URL:
+    with contextlib.suppress(httpx.InvalidURL):
+        address = httpx.URL(url if "://" in url else f"http://{url}")
+        if address.scheme in ("http", "https") and address.host:
+            return address
+    raise InputError(f"{url!r} is not a server's URL, such as http://127.0.0.1:8000")
+
+
+def _retry_after(headers: httpx.Headers) -> float | None:
+    """In seconds. A proxy may give a date instead."""
+    text = headers.get("retry-after", "")
+    if text.isdecimal():
+        return int(text)
+    date = email.utils.parsedate_tz(text)
+    return None if date is None else max(email.utils.mktime_tz(date) - time.time(), 0)

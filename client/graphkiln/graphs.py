@@ -1,0 +1,83 @@
+"""From whatever a caller has as a graph to the bytes of its file."""
+
+import inspect
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from graphkiln.errors import InputError
+
+
+class Sdfg(Protocol):
+    """docc's StructuredSDFG."""
+
+    def to_json(self) -> str: ...
+
+
+class DoccFunction(Protocol):
+    """What `@docc.python.native` makes."""
+
+    func: Any
+
+    def to_sdfg(self, *args: Any) -> Sdfg: ...
+
+
+Graph: TypeAlias = str | os.PathLike[str] | bytes | Mapping[str, Any] | Sdfg | DoccFunction
+Dims: TypeAlias = Mapping[str, Sequence[str | int] | str]
+
+
+def is_gzip(data: bytes) -> bool:
+    return data.startswith(b"\x1f\x8b")
+
+
+def serialize(graph: Graph, examples: Sequence[Any]) -> tuple[bytes, Dims]:
+    """The file's bytes, and the shapes that are known beyond what it says."""
+    if hasattr(graph, "to_sdfg"):
+        return _from_docc(graph, examples)
+    if callable(graph):
+        raise InputError("to compile a Python function, decorate it with @client.jit or with @docc.python.native")
+    if examples:
+        raise InputError("example arguments are for a docc function; pass arrays when you call the kernel")
+    return _bytes_of(graph), {}
+
+
+def _bytes_of(graph: object) -> bytes:
+    if isinstance(graph, bytes | bytearray | memoryview):
+        return bytes(graph)
+    if isinstance(graph, str) and graph.lstrip().startswith("{"):
+        return graph.encode()
+    if isinstance(graph, str | os.PathLike):
+        return Path(graph).read_bytes()
+    if isinstance(graph, Mapping):
+        return json.dumps(dict(graph), default=_plain).encode()
+    if hasattr(graph, "to_json"):
+        return str(graph.to_json()).encode()
+    raise InputError(f"a graph is a path, bytes, a dict, or docc's SDFG or function, not a {type(graph).__name__}")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise InputError(f"the graph holds a {type(value).__name__}, which has no form in JSON")
+
+
+def _from_docc(function: Any, examples: Sequence[Any]) -> tuple[bytes, Dims]:
+    names = list(inspect.signature(function.func).parameters)
+    if len(examples) != len(names):
+        raise InputError(
+            f"docc needs an example of each argument: compile({function.func.__name__}, {', '.join(names)})"
+        )
+    # docc builds an example's strides into the graph, and arrays reach the kernel in C order.
+    examples = [np.asarray(x, order="C") if isinstance(x, np.ndarray) else x for x in examples]
+    # It numbers the distinct sizes as it meets them. A size of 1 uses up a number, and then stands as itself.
+    numbers: dict[int, int] = {}
+    dims = {}
+    for name, example in zip(names, examples, strict=True):
+        if isinstance(example, np.ndarray):
+            symbols = [f"_s{numbers.setdefault(size, len(numbers))}" for size in example.shape]
+            dims[name] = ["1" if size == 1 else symbol for size, symbol in zip(example.shape, symbols, strict=True)]
+    return _bytes_of(function.to_sdfg(*examples)), dims

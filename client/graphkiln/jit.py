@@ -1,0 +1,93 @@
+"""A Python function that runs as a kernel."""
+
+import copy
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, Self
+
+import numpy as np
+
+from graphkiln.connection import Connection
+from graphkiln.kernel import Kernel, Resident
+from graphkiln.tracing.recording import Recording, leaves, map_leaves
+from graphkiln.tracing.tensor import Tensor
+
+_KERNELS_KEPT = 128
+
+
+class Function:
+    """Made by `Client.jit`. Threads may share it.
+
+    Every call is traced anew and its kernel is found by the graph. That costs little next to a request, and no
+    global, attribute or Python number can go stale in a kernel.
+    """
+
+    def __init__(self, function: Callable[..., Any], connection: Connection, math: str) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._signature = self._unbound = inspect.signature(function)
+        self._connection = connection
+        self._bound: dict[str, Any] = {}
+        self._frozen: set[int] = set()  # the ids of the arrays in `_bound`
+        self._residents: dict[tuple[tuple[str, int], ...], Resident] = {}
+
+        @functools.lru_cache(_KERNELS_KEPT)
+        def compile(graph: str) -> Kernel:
+            return Kernel(connection, graph.encode(), [("math", math)])
+
+        self._compile = compile
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        call = self._arguments(args, kwargs)
+        if any(isinstance(leaf, Tensor) for leaf in leaves([args, kwargs])):  # it becomes part of its caller's kernel
+            return self._function(*call.args, **call.kwargs)
+        recording = Recording(self._function, call)
+        if recording.is_empty:
+            return recording.finish(recording.empty_results())
+        kernel = self._compile(json.dumps(recording.graph()))
+        bound = {name: id(node.array) for name, node in recording.inputs.items() if id(node.array) in self._frozen}
+        if bound:
+            key = tuple(bound.items())
+            if key not in self._residents:
+                self._residents[key] = Resident(self._connection, recording.arrays(bound))
+            kernel = kernel._using(self._residents[key])
+        return recording.finish(kernel.run(recording.arrays(name for name in recording.inputs if name not in bound)))
+
+    def bind(self, /, **arguments: Any) -> Self:
+        """A function of the other arguments. These are copied now, and their arrays are uploaded only once."""
+        self._unbound.bind_partial(**arguments)
+        bound = copy.copy(self)
+        bound._bound = self._bound | map_leaves(_frozen, "", arguments)
+        bound._frozen = {id(leaf) for leaf in leaves(bound._bound) if isinstance(leaf, np.ndarray)}
+        bound._residents = {}
+        remaining = [parameter for name, parameter in self._unbound.parameters.items() if name not in arguments]
+        bound._unbound = self._unbound.replace(parameters=remaining)
+        return bound
+
+    def graph(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """The trace of such a call, for `Client.compile` or `json.dump`. It needs no server, and changes no array."""
+        return Recording(self._function, self._arguments(args, kwargs)).graph()
+
+    def kernel(self, /, *args: Any, **kwargs: Any) -> Kernel:
+        """The kernel that such a call runs."""
+        return self._compile(json.dumps(self.graph(*args, **kwargs)))
+
+    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+        call = self._signature.bind_partial()
+        call.arguments.update(self._unbound.bind(*args, **kwargs).arguments | self._bound)
+        call.apply_defaults()
+        return call
+
+
+def _frozen(_: str, value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    snapshot = value.copy()
+    snapshot.flags.writeable = False
+    return snapshot

@@ -1,0 +1,183 @@
+"""A compiled kernel, as a caller holds it."""
+
+import copy
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import unquote
+
+from graphkiln.arrays import Array, as_argument, pack, unpack
+from graphkiln.connection import Answer, Connection, Query
+from graphkiln.errors import InputError, ServerError
+from graphkiln.graphs import is_gzip
+
+_SAFETENSORS = {"content-type": "application/x-safetensors"}
+_RECOVERIES = 4  # the kernel and its arrays may each vanish again while the other is sent
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    kind: str  # "array" or "scalar"
+    role: str  # "in", "out", "inout" or "size"
+    dtype: str
+    shape: tuple[int | str, ...] | None  # None where the graph doesn't tell
+
+
+class Results(dict[str, Array]):
+    """Each array that a run wrote, by name."""
+
+    sizes: dict[str, int]  # the value that each size argument took
+    guessed: frozenset[str]  # those of `sizes` that the graph left open
+    seconds: dict[str, float]  # the server's time: "queue", "compile" and "kernel"
+
+
+class Resident:
+    """Arrays on the server. Their bytes stay here too, since the server may evict them."""
+
+    def __init__(self, connection: Connection, values: Mapping[str, Array]) -> None:
+        self.names = frozenset(values)
+        self._connection = connection
+        self._body = pack(values)
+        self.upload()
+
+    def upload(self) -> None:
+        self.id: str = json.loads(self._connection.request("/arrays", (), self._body, _SAFETENSORS).body)["id"]
+
+
+class Kernel:
+    """Made by `Client.compile`. Threads may share it."""
+
+    def __init__(self, connection: Connection, graph: bytes, options: Query) -> None:
+        self._connection = connection
+        self._graph = graph
+        self._options = options
+        self._residents: tuple[Resident, ...] = ()
+        self._compile()
+        self.name: str = self.manifest["name"]
+        self.arguments = tuple(
+            Argument(a["name"], a["kind"], a["role"], a["dtype"], None if a.get("shape") is None else tuple(a["shape"]))
+            for a in self.manifest["arguments"]
+        )
+        self._inputs = {argument.name: argument for argument in self.arguments if argument.role != "out"}
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name!r} {self.id[:8]}>"
+
+    @property
+    def id(self) -> str:
+        return str(self.manifest["id"])
+
+    @property
+    def symbol(self) -> str:
+        """The function that the object file exports."""
+        return str(self.manifest["symbol"])
+
+    def __call__(self, /, **inputs: Any) -> Results:
+        """Runs the kernel. Arrays that it updates are among the results; the caller's own are never changed."""
+        return self.run(inputs)
+
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        outputs: Iterable[str] | None = None,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        exact: bool = False,
+        threads: int | None = None,
+        timeout: float | None = None,
+        cubes: Sequence[int] | None = None,
+        strides: Mapping[str, Sequence[int]] | None = None,
+    ) -> Results:
+        """A call with options, which are those of `POST /execute`."""
+        wanted = None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs) or [""]
+        query = [("outputs", name) for name in wanted or ()]
+        query += [(f"shape.{name}", joined(shape)) for name, shape in (shapes or {}).items()]
+        query += [(f"strides.{name}", joined(steps)) for name, steps in (strides or {}).items()]
+        options = {"sizes": "exact" if exact else None, "threads": threads, "timeout": timeout}
+        query += [(name, str(value)) for name, value in options.items() if value is not None]
+        query += [("cubes", joined(cubes))] if cubes is not None else []
+        return _results(self._request("/execute", query, pack(self._arrays(inputs))))
+
+    def bind(self, /, **inputs: Any) -> Self:
+        """A kernel whose calls leave these arguments out. They are uploaded now, as they are now."""
+        return self._using(Resident(self._connection, self._arrays(inputs))) if inputs else self
+
+    def artifact(self, kind: str) -> bytes:
+        """One of the kinds in `manifest["artifacts"]`, such as "object", "header", "asm", "llvm", "ir" or "dot"."""
+        if kind not in self.manifest["artifacts"]:
+            raise InputError(f"the kernel has no {kind!r}; it has {', '.join(self.manifest['artifacts'])}")
+        return self._request(kind).body
+
+    def save(self, path: str | os.PathLike[str]) -> tuple[Path, Path]:
+        """Writes the object file to `path` and the C header beside it, and returns both paths."""
+        code, header = Path(path), Path(path).with_suffix(".h")
+        if code == header:
+            raise InputError(
+                f"give the object file's path, such as {code.with_suffix('.o')}; the header goes beside it"
+            )
+        for file, content in [(code, self.artifact("object")), (header, self.artifact("header"))]:
+            file.write_bytes(content)
+        return code, header
+
+    def _using(self, resident: Resident) -> Self:
+        bound = copy.copy(self)
+        bound._residents = (*self._residents, resident)
+        return bound
+
+    def _arrays(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        converted = {}
+        for name, value in inputs.items():
+            if (argument := self._inputs.get(name)) is None:
+                known = ", ".join(repr(a.name) for a in self._inputs.values() if a.role != "size")
+                raise InputError(f"the kernel has no input {name!r}; it takes {known or 'none'}")
+            if any(name in resident.names for resident in self._residents):
+                raise InputError(f"{name!r} is bound already; use the kernel that `bind` was called on")
+            converted[name] = as_argument(name, value, argument.dtype, argument.kind == "scalar")
+        return converted
+
+    def _compile(self) -> None:
+        headers = {"content-encoding": "gzip"} if is_gzip(self._graph) else {}
+        answer = self._connection.request("/compile", self._options, self._graph, headers)
+        if "x-kernel-id" not in answer.headers:
+            raise self._connection.not_graphkiln("sent no kernel")
+        self.manifest: dict[str, Any] = json.loads(answer.body)
+
+    def _request(self, what: str, query: Query = (), body: bytes | None = None) -> Answer:
+        """Fetches an artifact or, with a body, runs. Whatever the server has evicted is sent again."""
+        for _ in range(_RECOVERIES):
+            try:
+                return self._send(what, query, body)
+            except ServerError as error:
+                if error.code == "kernel-not-found":
+                    self._compile()
+                elif error.code == "arrays-not-found":
+                    for resident in self._residents:
+                        resident.upload()
+                else:
+                    raise
+        return self._send(what, query, body)
+
+    def _send(self, what: str, query: Query, body: bytes | None) -> Answer:
+        if body is None:
+            return self._connection.request(f"/kernels/{self.id}/{what}")
+        named = [("kernel", self.id), *[("with", resident.id) for resident in self._residents]]
+        return self._connection.request(what, [*named, *query], body, _SAFETENSORS)
+
+
+def joined(sizes: Iterable[object]) -> str:
+    return sizes if isinstance(sizes, str) else ",".join(map(str, sizes))
+
+
+def _results(answer: Answer) -> Results:
+    results = Results(unpack(answer.body))
+    sizes = re.findall(r"([^ ,=]+)=(-?\d+)(;guessed)?", answer.headers.get("x-sizes", ""))
+    results.sizes = {unquote(name): int(value) for name, value, _ in sizes}
+    results.guessed = frozenset(unquote(name) for name, _, guessed in sizes if guessed)
+    spans = re.findall(r"(\w+);dur=([\d.]+)", answer.headers.get("server-timing", ""))
+    results.seconds = {name: float(milliseconds) / 1e3 for name, milliseconds in spans}
+    return results

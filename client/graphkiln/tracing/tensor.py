@@ -1,0 +1,146 @@
+"""What a traced function gets in place of an array."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from graphkiln.errors import TraceError
+from graphkiln.tracing.nodes import DType, Node, Shape, Trace, arranged, transposed
+
+_ALL = slice(None)
+
+
+class Tensor(NDArrayOperatorsMixin):
+    """A shape and a dtype with no data. Its operators and methods are NumPy's, and record what they would compute."""
+
+    __slots__ = ("_base", "_flipped", "_trace", "_value", "dtype", "shape")
+
+    def __init__(self, trace: Trace, value: Node, shape: Shape, dtype: DType) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self._trace = trace
+        self._value = value  # its elements in C order, as a matrix of any shape; in a view, only as they first were
+        self._base: Tensor | None = None
+        self._flipped = False
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.dtype}{list(self.shape)})"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of a 0-d tensor")
+        return self.shape[0]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Tensor:
+        if self.ndim > 2:
+            raise TraceError(f"a trace transposes matrices only, not {self.shape}. Transpose before the call")
+        return self._view(self.shape[::-1], flipped=self.ndim == 2)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        # NumPy works out the -1 and words the errors, on an array that takes no memory.
+        new = np.broadcast_to(0, self.shape).reshape(*shape).shape
+        is_copied = self._flipped and [n for n in new if n != 1] != [n for n in self.shape if n != 1]
+        return (self.copy() if is_copied else self)._view(new)
+
+    def copy(self) -> Tensor:
+        return Tensor(self._trace, self._read(), self.shape, self.dtype)
+
+    def astype(self, dtype: Any) -> Tensor:
+        return _call("astype", self, dtype)
+
+    def sum(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+        return _call("sum", self, axis, keepdims=keepdims)
+
+    def mean(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+        return _call("mean", self, axis, keepdims=keepdims)
+
+    def max(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+        return _call("max", self, axis, keepdims=keepdims)
+
+    def min(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+        return _call("min", self, axis, keepdims=keepdims)
+
+    def var(self, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
+        return _call("var", self, axis, ddof=ddof, keepdims=keepdims)
+
+    def std(self, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
+        return _call("std", self, axis, ddof=ddof, keepdims=keepdims)
+
+    def clip(self, min: Any = None, max: Any = None) -> Tensor:
+        return _call("clip", self, min, max)
+
+    def dot(self, other: Any) -> Tensor:
+        return _call("dot", self, other)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        return _call("transpose", self, (axes[0] if len(axes) == 1 else axes) or None)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        for part in key if isinstance(key, tuple) else (key,):
+            if isinstance(part, Tensor):
+                raise TraceError("a trace can't index with a mask. Write gk.where(mask, a, b)")
+            if not (part is None or part is ... or (isinstance(part, slice) and part == _ALL)):
+                raise TraceError("a trace indexes only with `:`, `...` and None. Slice the array before the call")
+        return self._view(np.broadcast_to(0, self.shape)[key].shape)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _call("copyto", self[key], value)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Tensor:
+        from graphkiln.tracing import dispatch  # which imports this module
+
+        return dispatch.call_ufunc(ufunc.__name__, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: object, args: Any, options: Any) -> Tensor:
+        return _call(function.__name__, *args, **options)
+
+    def __bool__(self) -> NoReturn:
+        raise TraceError(
+            "a tensor has no values while it is traced, so `if`, `while`, `and`, `or`, max() and min() can't test it. "
+            "Write gk.where(x > 0, a, b), `&`, `|`, np.maximum or np.minimum"
+        )
+
+    def _no_values(self, *_: object, **__: object) -> NoReturn:
+        raise TraceError(
+            "a tensor has no values while it is traced. Use gk's or NumPy's functions on it (np.sqrt, not math.sqrt), "
+            "or return it and go on outside the function"
+        )
+
+    __array__ = __float__ = __int__ = __index__ = __iter__ = item = tolist = _no_values
+
+    def _view(self, shape: Shape, flipped: bool = False) -> Tensor:
+        view = Tensor(self._trace, self._value, shape, self.dtype)
+        view._base, view._flipped = self, flipped
+        return view
+
+    def _read(self) -> Node:
+        if self._base is None:
+            return self._value
+        node = self._base._read()
+        return transposed(arranged(node, (self.shape[1], self.shape[0]))) if self._flipped else node
+
+    def _write(self, node: Node) -> None:
+        if self._base is None:
+            self._value = node
+        else:
+            self._base._write(transposed(arranged(node, (self.shape[0], self.shape[1]))) if self._flipped else node)
+
+
+def _call(name: str, /, *args: Any, **options: Any) -> Tensor:
+    from graphkiln.tracing import dispatch  # which imports this module
+
+    result: Tensor = dispatch.call_function(name, args, options)
+    return result
