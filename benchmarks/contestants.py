@@ -91,7 +91,8 @@ def _torch_compile(function: Function) -> Any:
 def _docc(function: Function) -> Function:
     from docc.python import native
 
-    program, compiled = native(function, target="openmp"), []
+    program = native(function, target="openmp")
+    compiled: list[Function] = []
 
     def call(*args: Any) -> Any:
         if not compiled:  # calling the program itself would look its signature up each time

@@ -46,7 +46,7 @@ def measure(contestant: Contestant, case: Case, folder: Path, seconds: float) ->
     first = time.perf_counter() - start
     check(case.outcome(contestant.as_numpy(returned), arguments), expected)
     del returned
-    result = {"status": "ok", "seconds": median_seconds(call, seconds)}
+    result: dict[str, Any] = {"status": "ok", "seconds": median_seconds(call, seconds)}
     if own:
         return result | {"scratch_bytes": own.scratch_bytes()}
     return result | ({"compile_seconds": first - result["seconds"]} if contestant.compiler else {})

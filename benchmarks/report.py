@@ -98,7 +98,8 @@ def _compile_times(results: Results, suite: str) -> list[str]:
 
 
 def _scaling(results: Results) -> list[str]:
-    rows, smallest = [], {}
+    rows = []
+    smallest: dict[str, float] = {}
     for row in results.scaling:
         figures = ["failed", "", ""]
         if "seconds" in row:

@@ -1,4 +1,4 @@
-"""One run: each kernel in turn, and for each kernel each contestant in turn, so that a drift in speed hits all alike."""
+"""One run. The contestants take turns at each kernel, so that a drift in the machine's speed hits all alike."""
 
 import shutil
 from collections.abc import Sequence

@@ -1,7 +1,9 @@
-"""The NumPy functions from which docc made `graphs/sdfg`, and their arguments. Changing one means making its graph anew.
+"""The NumPy functions from which docc made `graphs/sdfg`, and their arguments.
 
-Dimensions that differ here must stay different, because docc gives equal sizes one symbol.
+Changing a function means making its graph anew. Dimensions that differ here must stay different, because docc gives
+equal sizes one symbol.
 """
+# ruff: noqa: B007, C408
 
 from collections.abc import Callable
 
