@@ -20,35 +20,52 @@ from tests.fuzz.generator import generate
 from tests.fuzz.judge import LEVELS, Failure, Setup, judge, optimize
 from tests.fuzz.shrink import shrink
 
-_DEADLINE = 60
+_DEADLINE = 30
 
 
-def isolated(sample, setup, native):
-    """Judges in a child process, since LLVM or a bad kernel may end or hang it."""
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(target=lambda: sender.send(judge(sample, setup, native)))
-    child.start()
-    sender.close()
-    try:
-        return receiver.recv() if receiver.poll(_DEADLINE) else Failure("native", "hang", "")
-    except EOFError:
-        child.join()
-        return Failure("native", f"exit code {child.exitcode}", "")
-    finally:
-        child.kill()
-        child.join()
+def isolated(verdict, items):
+    """Yields each item with its verdict, found in a child process, since LLVM or a bad kernel may end or hang that."""
+    while items:
+        receiver, sender = multiprocessing.Pipe(duplex=False)
+        child = multiprocessing.get_context("fork").Process(target=_send_verdicts, args=(verdict, items, sender))
+        child.start()
+        sender.close()
+        try:
+            while items and receiver.poll(_DEADLINE):
+                yield items[0], receiver.recv()
+                items = items[1:]
+            failure = Failure("native", "hang", "")
+        except EOFError:
+            child.join()
+            failure = Failure("native", f"exit code {child.exitcode}", "")
+        finally:
+            child.kill()
+            child.join()
+        yield from ((item, failure) for item in items[:1])
+        items = items[1:]
+
+
+def _send_verdicts(verdict, items, sender):
+    for item in items:
+        sender.send(verdict(item))
 
 
 def report(seed, sample, setup, failure, seconds):
+    runtime.warm_up(resolve(setup.target))  # once, rather than in every child
+
     def attempt(candidate):
-        return isolated(candidate, setup, True) if failure.stage == "native" else judge(candidate, setup, False)
+        if failure.stage != "native":
+            return judge(candidate, setup, native=False)
+        ((_, found),) = isolated(lambda x: judge(x, setup), [candidate])
+        return found
 
     def still_fails(candidate):
         other = attempt(candidate)
         return other is not None and (other.stage, other.kind) == (failure.stage, failure.kind)
 
-    sample = shrink(sample, still_fails, seconds)
-    failure = attempt(sample) or failure
+    if failure.kind != "hang":
+        sample = shrink(sample, still_fails, seconds)
+        failure = attempt(sample) or failure
     if failure.stage == "native" and not failure.before:  # the child took it along
         failure = replace(failure, before=show(optimize(sample, setup)))
     print(f"## seed {seed}: {failure.kind} after {failure.stage} ({sample.math}, {setup})\n{failure.detail}")
@@ -69,18 +86,22 @@ def main():
     parser.add_argument("--shrink", type=float, default=30, help="seconds for each example; 0 prints none")
     parser.add_argument("--passes-only", action="store_true", help="make no native code")
     options = parser.parse_args()
-    runtime.warm_up(resolve("host"))  # once, rather than in every child
+
+    def setup(seed):
+        return Setup(LEVELS[seed % len(LEVELS)], eager=seed % 3 == 0, every_pass=options.stop is None)
+
+    def verdict(seed):
+        return judge(generate(seed), setup(seed), native=not options.passes_only)
+
     seeds, tried, start = collections.defaultdict(list), 0, time.monotonic()
-    for seed in range(options.first, options.stop or options.first + 1):
+    for seed, failure in isolated(verdict, range(options.first, options.stop or options.first + 1)):
+        tried += 1
+        if failure:
+            seeds[failure.stage, failure.kind].append(seed)
+        if failure and options.shrink and len(seeds[failure.stage, failure.kind]) == 1:
+            report(seed, generate(seed), setup(seed), failure, options.shrink)
         if time.monotonic() - start > options.seconds:
             break
-        tried += 1
-        sample = generate(seed)
-        setup = Setup(LEVELS[seed % len(LEVELS)], seed % 3 == 0, every_pass=options.stop is None)
-        if failure := judge(sample, setup, False) if options.passes_only else isolated(sample, setup, True):
-            seeds[failure.stage, failure.kind].append(seed)
-            if options.shrink and len(seeds[failure.stage, failure.kind]) == 1:
-                report(seed, sample, setup, failure, options.shrink)
     for (stage, kind), found in seeds.items():
         print(f"{kind} after {stage}: {len(found)} seeds, {found[:12]}")
     print(f"{sum(map(len, seeds.values()))} of {tried} seeds failed")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from graphkiln_compiler.ir import statements as s
-from graphkiln_compiler.ir.expressions import const, op
-from graphkiln_compiler.ir.index import ZERO, index, mod, product
+from graphkiln_compiler.ir.expressions import cast, const, op
+from graphkiln_compiler.ir.index import ZERO, index, minimum, mod, product
 from graphkiln_compiler.ir.types import F32, F64, I64, Buffer, Var
 from graphkiln_compiler.tensor import core
 from tests.fuzz import nests
@@ -89,7 +89,7 @@ class _Steps:
         kinds = [self._reduce, self._reduce, self._stencil, self._rowwise, self._nest, self._nest, self._nest]
         kinds += [self._flat, self._update, self._update, self._scalar]
         if not is_large:
-            kinds += [self._matmul, self._enclosed, self._enclosed, self._pointers, self._resize]
+            kinds += [self._matmul, self._enclosed] * 2 + [self._pivots, self._pointers, self._resize]
         self.kinds = [self._elementwise] * self.rng.randint(0, 3) + self.rng.sample(kinds, self.rng.randint(1, 5))
 
     def write(self):
@@ -181,7 +181,10 @@ class _Steps:
             dtype = F32
         left, right = (scope.window(scope.array_for(axes, dtype), axes) for axes in ((m, k), (k, n)))
         out = scope.array_for((m, n), dtype)
-        if dtype in (F32, F64) and (view := scope.window(out, (m, n), exact=True)) and scope.chance(0.7):
+        view = scope.window(out, (m, n), exact=True)
+        if view and not dtype.is_half and scope.chance(0.3):
+            self._spelled_product(view, left, right)
+        elif view and dtype in (F32, F64) and scope.chance(0.7):
             matrices = [s.Matrix(x.buffer, x.offset, *x.strides) for x in (view, left, right)]
             alpha, beta = (const(dtype, rng.choice(choices)) for choices in ([1, 1, -2], [0, 1, 0.5]))
             self.b.add(s.MatMul(*matrices, *scope.shape((m, n, k)), alpha, beta))
@@ -193,6 +196,29 @@ class _Steps:
             after = scope.new_temporary(out.axes)
             self._compute(after.view, [out.view, scope.operand(out.axes)])
             scope.note_written(after)
+
+    def _spelled_product(self, out, left, right):
+        order, counts = self.rng.sample("ijk", 3), dict(zip("ijk", (*out.shape, left.shape[1]), strict=True))
+        scale = self.b.let(cast(self.scope.scalar(), out.dtype)) if self.scope.chance(0.4) else None
+        with self.b.loops([counts[axis] for axis in order]) as at:
+            i, j, k = (at[order.index(axis)] for axis in "ijk")
+            first = op("mul", scale, left[i, k]) if scale else left[i, k]
+            self.b.store(out[i, j], op("mul", first, right[k, j]), "add")
+
+    def _pivots(self):
+        """Updates a square from its own row and column, as Floyd-Warshall and elimination do."""
+        scope, axis = self.scope, Axis(0)
+        square = scope.array_for((axis, axis)) if scope.chance(0.3) else scope.new_parameter((axis, axis))
+        if self.depth or not (whole := scope.window(square, (axis, axis), exact=True)):
+            return self._elementwise()
+        down, across = whole.strides
+        with self.b.loop(minimum(scope.length(axis), 3) if scope.chance(0.7) else scope.length(axis)) as k:
+            row = replace(whole, strides=(ZERO, across), offset=whole.offset + k * down)
+            column = replace(whole, strides=(down, ZERO), offset=whole.offset + k * across)
+            middle = scope.new_temporary((axis, axis), whole.dtype).view
+            self._compute(middle, self.rng.sample([row, column, whole], self.rng.randint(1, 3)))
+            self._compute(whole, [middle, whole][: self.rng.randint(1, 2)])
+        scope.note_written(square)
 
     def _nest(self):
         nests.Nest(self.scope).write()

@@ -3,24 +3,27 @@
 import ctypes
 import mmap
 import traceback
-from contextlib import closing, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from unittest import mock
 
 import numpy as np
 
 from graphkiln_compiler import pipeline
+from graphkiln_compiler.codegen import streaming
 from graphkiln_compiler.codegen.backend import emit_object
 from graphkiln_compiler.codegen.kernel import write_module
 from graphkiln_compiler.codegen.target import resolve
 from graphkiln_compiler.errors import CompilerBug
+from graphkiln_compiler.ir.index import index
 from graphkiln_compiler.ir.interpreter import KernelFault, Machine
 from graphkiln_compiler.ir.printer import show
+from graphkiln_compiler.ir.rewrite import map_blocks
 from graphkiln_compiler.ir.statements import For, Let
 from graphkiln_compiler.ir.types import Var
 from graphkiln_compiler.ir.verifier import verify
 from graphkiln_compiler.native import LoadedKernel
-from graphkiln_compiler.passes import parallelize
+from graphkiln_compiler.passes import parallelize, products
 from tests.fuzz.generator import SIZE_NAMES
 from tests.fuzz.reference import MAX_ITERATIONS, Outcome, Reference, interpret
 from tests.support import kernels
@@ -28,12 +31,18 @@ from tests.support import kernels
 _X86 = ["x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"]
 LEVELS = [name for name in _X86 if resolve(name).features <= resolve("host").features]
 _CANARY = 0xA5
+_EAGER = [
+    (parallelize, "_WORTH_THREADS", 1),
+    (parallelize, "_CHUNK_WORK", 4),
+    (products, "_TINY", 0),
+    (streaming, "STREAM_ABOVE", 0),
+]
 
 
 @dataclass(frozen=True)
 class Setup:
     target: str
-    eager_threads: bool = False  # splits even tiny loops among threads
+    eager: bool = False  # treats small work as large: it gets threads, blocked products and streaming stores
     every_pass: bool = True  # otherwise passes are judged only to find out where a failure began
 
 
@@ -48,8 +57,26 @@ class Failure:
 
 def optimize(sample, setup, watch=None):
     sizes = frozenset(param for param in sample.kernel.params if param.name in SIZE_NAMES)
-    with mock.patch.multiple(parallelize, _WORTH_THREADS=1, _CHUNK_WORK=4) if setup.eager_threads else nullcontext():
-        return pipeline.optimize(sample.kernel, resolve(setup.target), sample.math, watch, sizes)
+    with _thresholds(setup):
+        kernel = pipeline.optimize(sample.kernel, resolve(setup.target), sample.math, watch, sizes)
+    return replace(kernel, body=_heavier(kernel.body)) if setup.eager else kernel
+
+
+@contextmanager
+def _thresholds(setup):
+    with ExitStack() as patches:
+        for module, name, value in _EAGER if setup.eager else ():
+            patches.enter_context(mock.patch.object(module, name, value))
+        yield
+
+
+def _heavier(block):
+    """Overstates the work of each threaded loop, so that the pool really deals it out."""
+    statements = (map_blocks(statement, _heavier) for statement in block)
+    return tuple(
+        replace(s, schedule=replace(s.schedule, work=index(10**6))) if isinstance(s, For) and s.schedule.work else s
+        for s in statements
+    )
 
 
 def judge(sample, setup, native=True):
@@ -68,7 +95,7 @@ def judge(sample, setup, native=True):
     failure = _first_bad_pass(sample, stages, checks) if objection or setup.every_pass else None
     if failure or objection:
         return failure or Failure("all passes", *objection, after=show(optimized))
-    return _judge_native(optimized, resolve(setup.target), sample.math, checks) if native else None
+    return _judge_native(optimized, setup, sample.math, checks) if native else None
 
 
 def _first_bad_pass(sample, stages, checks):
@@ -81,9 +108,13 @@ def _first_bad_pass(sample, stages, checks):
     return None
 
 
-def _judge_native(optimized, target, math, checks):
+def _judge_native(optimized, setup, math, checks):
+    target = resolve(setup.target)
+    # Native code allocates at the first use, so it may meet a loop of a huge count before it runs out of memory.
+    checks = [(call, reference) for call, reference in checks if not reference.outcome.is_out_of_memory]
     try:
-        text = write_module(optimized, "gk_fuzz", target, math == "fast")
+        with _thresholds(setup):
+            text = write_module(optimized, "gk_fuzz", target, math == "fast")
         with closing(LoadedKernel(emit_object(text, target), "gk_fuzz")) as loaded:
             objection = _objection(checks, lambda call: _native(loaded, optimized, call))
     except Exception as error:

@@ -26,6 +26,10 @@ class Outcome:
     arrays: dict | None = None
     fault: str | None = None
 
+    @property
+    def is_out_of_memory(self):
+        return "MEMORY_LIMIT" in (self.fault or "")
+
 
 def interpret(kernel, arguments, machine=None):
     copies = {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in arguments.items()}
@@ -137,7 +141,7 @@ class Reference:
             return detail and ("wrong value", detail)
         for junk in (0, 1, 77, -3):
             want = self._variant(0, junk)
-            if "MEMORY_LIMIT" in (want.fault or ""):  # fusion may do away with the allocation
+            if want.is_out_of_memory:  # fusion may do away with the allocation
                 return None
             if want.fault or self._difference(got, want, junk):
                 return "missed fault", self.outcome.fault

@@ -25,7 +25,7 @@ X = Buffer(F32, "x")
 def test_each_pass_and_the_native_code_keep_a_random_kernels_meaning(seed, target):
     sample = generate(seed)
     verify(sample.kernel)
-    assert judge(sample, Setup(target, eager_threads=seed % 3 == 0)) is None
+    assert judge(sample, Setup(target, eager=seed % 3 == 0)) is None
 
 
 def verdict(body, got, math="strict"):

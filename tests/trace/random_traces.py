@@ -125,10 +125,10 @@ class Trace:
         return np.mean(judged)
 
 
-def random_trace(seed):
+def random_trace(seed, scale=1):
     rng = random.Random(seed)
-    trace = Trace(sizes={"R": rng.randint(1, 20), "D": rng.randint(1, 40)})
-    axes = [rng.choice(["R", 3, 17]), rng.choice(["D", "R", 16, 33])]
+    trace = Trace(sizes={"R": rng.randint(1, 20 * scale), "D": rng.randint(1, 40 * scale)})
+    axes = [rng.choice(["R", 3, 16 * scale + 1]), rng.choice(["D", "R", 16 * scale, 32 * scale + 1])]
     for _ in range(rng.randint(2, 12)):
         _add_operation(trace, rng, axes)
     trace.nodes[-1]["is_live_at_end"] = True

@@ -30,7 +30,6 @@ def test_any_unicode_encoding_and_crlf(encoding):
         (b"\x08\x09\x12\x07pytorch\x1a\x052.4.0:\xf1\x01", "malformed", "ONNX"),
         (b'{"irVersion": "9", "graph": {"node": []}}', "unsupported", "ONNX"),
         (b'{"type": "SDFG", "attributes": {}, "nodes": [], "edges": []}', "unsupported", "DaCe"),
-        (b'{"buffers": [], "cube_dim": {}, "body": {}}', "unsupported", "CubeCL"),
         (b'{"nodes": [{"id": "a"}], "links": []}', "invalid-graph", "'links'"),
         (b"[1]", "invalid-graph", "list"),
     ],

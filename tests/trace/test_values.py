@@ -53,6 +53,12 @@ def test_random_traces_agree_with_numpy(seed):
     trace.check(run_native(graph, {name: x.copy() for name, x in trace.inputs.items()}, **options))
 
 
+@pytest.mark.parametrize("seed", range(1000, 1000 + ROUNDS // 3))
+def test_random_traces_that_are_large_enough_for_threads(seed):
+    trace = random_trace(seed, scale=10)
+    trace.check(run_native(encode(trace.nodes), trace.inputs, target=LEVELS[seed % len(LEVELS)]))
+
+
 @both_ways
 def test_a_transposed_input_is_read_before_it_is_overwritten(run):
     x = np.arange(25, dtype=np.float32).reshape(5, 5)
