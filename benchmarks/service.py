@@ -3,7 +3,7 @@
     python benchmarks/service.py [--seconds 1]
 
 Both servers run on loopback under the same uvicorn. One client alternates between them in short bursts, over kept
-connections, and each figure is a median.
+connections, and each figure is a median. Graphkiln logs each request, as it does by default; the echo route doesn't.
 """
 
 import argparse
@@ -65,7 +65,8 @@ def serving(code: str, *arguments: str) -> Iterator[Client]:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GRAPHKILN_")}
-    with subprocess.Popen([sys.executable, "-c", code, *arguments, str(port)], env=environment) as process:
+    command = [sys.executable, "-c", code, *arguments, str(port)]
+    with tempfile.TemporaryFile() as log, subprocess.Popen(command, env=environment, stderr=log) as process:
         try:
             while process.poll() is None:
                 with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):

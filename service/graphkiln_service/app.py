@@ -9,11 +9,12 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
-from graphkiln_service import service
-from graphkiln_service.errors import ServiceError, internal
-from graphkiln_service.routes import compile, execute, schema, status
+from graphkiln_service import playground, service
+from graphkiln_service.errors import ServiceError
+from graphkiln_service.routes import compile, docs, execute, schema, status
 from graphkiln_service.routes.exchange import ProblemResponse
 from graphkiln_service.routes.gate import Gate
+from graphkiln_service.routes.observer import Observer
 from graphkiln_service.settings import Settings
 
 
@@ -34,14 +35,17 @@ def create_app(settings: Settings) -> FastAPI:
         summary="Compiles serialized graphs to native kernels, and runs them.",
         version=version("graphkiln"),
         lifespan=lifespan,
-        docs_url=None,  # FastAPI's own pages load their scripts from the internet
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        exception_handlers={ServiceError: _on_error, HTTPException: _on_no_route, Exception: _on_bug},
+        exception_handlers={ServiceError: _on_error, HTTPException: _on_no_route},
     )
     app.add_middleware(Gate, settings=settings)
+    app.add_middleware(Observer)
     # The busiest first, and side by side: a nested router is matched twice.
-    app.router.routes[:0] = [*execute.router.routes, *compile.router.routes, *status.router.routes]
+    app.router.routes[:0] = [
+        route for part in (execute, compile, status, docs, playground) for route in part.router.routes
+    ]
     return app
 
 
@@ -53,10 +57,6 @@ async def _on_no_route(request: Request, error: HTTPException) -> Response:
     code = "method-not-allowed" if error.status_code == 405 else "not-found"
     detail = f"there is no {request.method} {request.scope['path']!r}; /openapi.json lists the routes"
     return ProblemResponse(ServiceError(code, detail), error.headers)
-
-
-async def _on_bug(_: Request, __: Exception) -> Response:
-    return ProblemResponse(internal())
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import AsyncIterator
 from functools import cached_property
 
+from graphkiln_service import metrics
 from graphkiln_service.cache.keys import is_digest, key
 from graphkiln_service.cache.memory import Recent
 from graphkiln_service.cache.record import Record
@@ -21,12 +22,14 @@ from graphkiln_service.workers.frames import Message
 from graphkiln_service.workers.pool import Pool, Timing
 from graphkiln_service.workers.process import Attachment, Worker, checked
 
-REFRESH_PAUSE = 2  # seconds between checks that the shared cache still has something that is in use
+_REFRESH_PAUSE = 2  # seconds between checks that the shared cache still has something that is in use
 _LOCK_SECONDS = 1.5  # renewed while the compile runs, so a replica that dies holds up the others only this long
 _POLL = 0.01
 _HASH_INLINE = 1 << 20
 _ALIASES = 20_000
-_ENTRY_OVERHEAD = 8 << 10
+_ENTRY_OVERHEAD = 16 << 10  # the parsed index and the manifest's text
+_MEMORY_HITS = metrics.CACHE_HITS.labels("kernel", "memory")
+_MISSES = metrics.CACHE_MISSES.labels("kernel")
 
 
 class Kernel:
@@ -43,6 +46,15 @@ class Kernel:
     @cached_property
     def cached_manifest(self) -> bytes:
         return self.manifest(cached=True)
+
+    @cached_property
+    def cached_stages(self) -> str:
+        return self.stages(cached=True)
+
+    def stages(self, cached: bool) -> str:
+        """Entries for Server-Timing."""
+        note = ';desc="cached"' if cached else ""
+        return "".join(f", {stage};dur={spent * 1e3:.3f}{note}" for stage, spent in self.record.timings.items())
 
     def manifest(self, cached: bool) -> bytes:
         artifacts = {kind: f"/kernels/{self.id}/{kind}" for kind in self.kinds}
@@ -68,6 +80,7 @@ class Kernels:
     async def get(self, id: str) -> Kernel:
         if kernel := await self._find(id):
             return kernel
+        _MISSES.inc()
         raise ServiceError("kernel-not-found", f"no kernel has the id {id!r}; it may have expired, so send its graph")
 
     async def compile(self, graph: bytes, options: bytes, timing: Timing) -> tuple[Kernel, bool]:
@@ -95,14 +108,18 @@ class Kernels:
 
     async def _find(self, id: str) -> Kernel | None:
         if kernel := self._kernels.get(id):
+            _MEMORY_HITS.inc()
             if kernel.refresh_at < time.monotonic():
-                kernel.refresh_at = time.monotonic() + REFRESH_PAUSE
+                kernel.refresh_at = time.monotonic() + _REFRESH_PAUSE
                 # Other replicas must be able to run it, even if the shared cache has lost it or never had it.
                 if not await self._store.touch(key(id, "kernel")):
                     await self._publish(kernel)
             return kernel
         packed = await self._signed.get(key(id, "kernel")) if is_digest(id) else None
-        return None if packed is None else self._kernels.get(id) or self._remember(packed)
+        if packed is None:
+            return None
+        metrics.CACHE_HITS.labels("kernel", self._store.name).inc()
+        return self._kernels.get(id) or self._remember(packed)
 
     def _remember(self, packed: bytes) -> Kernel:
         kernel = Kernel(packed)
@@ -111,7 +128,7 @@ class Kernels:
 
     async def _publish(self, kernel: Kernel) -> None:
         stored = await self._signed.put(key(kernel.id, "kernel"), kernel.record.packed)
-        kernel.refresh_at = time.monotonic() + REFRESH_PAUSE if stored else 0
+        kernel.refresh_at = time.monotonic() + _REFRESH_PAUSE if stored else 0
 
     async def _obtain(self, alias: str, graph: bytes, options: bytes, timing: Timing) -> tuple[Kernel, bool]:
         known = await self._signed.get(key(alias, "alias"))
@@ -138,6 +155,9 @@ class Kernels:
             if kernel or not (claimed or time.monotonic() > patience):
                 return id, kernel, False
             kernel = self._remember((await self._call(worker, {"do": "build"}, b"", began))[1])
+            _MISSES.inc()
+            for stage, seconds in kernel.record.timings.items():
+                metrics.STAGE_TIME.labels(stage).observe(seconds)
             await self._publish(kernel)
             return id, kernel, True
 

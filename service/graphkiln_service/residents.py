@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Iterable
 
+from graphkiln_service import metrics
 from graphkiln_service.cache.keys import array_pieces, is_digest
 from graphkiln_service.cache.memory import Recent
 from graphkiln_service.cache.store import ArrayStore
@@ -81,13 +82,16 @@ class Residents:
         return [await self._get(id) for id in dict.fromkeys(ids)]
 
     async def _get(self, id: str) -> Resident:
-        resident = self._local.get(id)
+        resident, tier = self._local.get(id), "memory"
         if resident is None and is_digest(id):
+            tier = self._store.name
             resident, _ = await self._fetches.share(id, lambda: self._fetch(id))
         if resident is None:
+            metrics.CACHE_MISSES.labels("arrays").inc()
             raise ServiceError(
                 "arrays-not-found", f"no arrays have the id {id!r}; they may have expired, so upload them"
             )
+        metrics.CACHE_HITS.labels("arrays", tier).inc()
         if resident.refresh_at < time.monotonic():
             resident.refresh_at = time.monotonic() + _REFRESH_PAUSE
             task = asyncio.create_task(self._refresh(resident))

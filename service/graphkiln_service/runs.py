@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from graphkiln_service import metrics
 from graphkiln_service.arenas import Lease
 from graphkiln_service.errors import ServiceError
 from graphkiln_service.kernels import Kernel
@@ -54,6 +55,7 @@ class Runs:
         timeout = min(timeout or self._timeout, self._timeout)
         reply, _ = await self._call(upload, job, (kernel.attachment, *residents), timeout)
         upload.timing.kernel = float(reply["seconds"])
+        metrics.KERNEL_TIME.observe(upload.timing.kernel)
         return reply
 
     async def _call(

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from redis.connection import parse_url
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from graphkiln_service import logs
 from graphkiln_service.app import create_app
 from graphkiln_service.settings import Settings
 
@@ -28,9 +29,7 @@ class StartError(Exception):
 def serve(**flags: Any) -> None:
     """`flags` override the environment."""
     settings = _load(flags)
-    handler = logging.StreamHandler()
-    handler.setFormatter(_PlainText("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logs.configure(settings)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     listener = _bind(settings)
@@ -120,11 +119,3 @@ class _Protocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._head_size = 0
         super().on_message_complete()
-
-
-class _PlainText(logging.Formatter):
-    """Text from a graph can reach a traceback. It can't start a log line of its own there, or steer a terminal."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        lines = super().format(record).split("\n")
-        return "\n    ".join(line if line.isprintable() else ascii(line) for line in lines)

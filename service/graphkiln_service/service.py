@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
+from graphkiln_service import metrics
 from graphkiln_service.arenas import Arenas
 from graphkiln_service.budget import Budget
 from graphkiln_service.cache.disk_store import DiskStore
@@ -46,6 +47,7 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
             log.warning("kernels run WITHOUT a seccomp sandbox: %s", reason)
         host = next(target for target in compilers.greeting["targets"] if target["name"] == "host")
         budget = Budget(settings.max_held_bytes)
+        metrics.HELD_BYTES.set_function(lambda: budget.held)
         yield Service(
             settings,
             store,

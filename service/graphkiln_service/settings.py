@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import ByteSize, Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -29,6 +29,9 @@ class Settings(BaseSettings):
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
     workers: Count = Field(default_factory=lambda: min(max(usable_cores(), 2), 8))
     threads: Count = Field(default_factory=usable_cores)
+
+    log_format: Literal["json", "text"] | None = None  # None: text on a terminal
+    log_level: Literal["info", "warning", "error"] = "info"
 
     api_keys: Annotated[tuple[SecretStr, ...], NoDecode] = ()
     no_auth: bool = False

@@ -3,7 +3,7 @@
 import itertools
 import json
 
-_INT64, _FLOAT32 = 5, 14
+_INT64 = 5
 _ASSIGN, _SDIV = 0, 25
 _numbers = itertools.count(1000)
 
@@ -83,6 +83,26 @@ PICK = _sdfg(
     "pick",
     {"table": _pointer(), "at": _scalar(), "by": _scalar(), "y": _pointer()},
     _tasklet(_SDIV, ("y", _pointer(), ["0"]), ("table", _pointer(), ["at"]), ("by", _scalar(), [])),
+)
+
+
+def _malloc(name, size):
+    nodes = [
+        {"type": "library_node", "element_id": 1, "code": "Malloc", "size": size, "implementation_type": ""},
+        {"type": "access_node", "element_id": 2, "data": name},
+    ]
+    edge = {"element_id": 3, "src": 1, "src_conn": "_ret", "dst": 2, "dst_conn": "void", "subset": []}
+    return {"type": "block", "element_id": 0, "dataflow": {"nodes": nodes, "edges": [edge | {"base_type": _pointer()}]}}
+
+
+# scratch = malloc(n elements); scratch[put] = value; y[0] = scratch[get]
+SCRATCH = _sdfg(
+    "scratch",
+    {"n": _scalar(), "put": _scalar(), "value": _scalar(), "get": _scalar(), "y": _pointer()},
+    _malloc("scratch", "8*n"),
+    _tasklet(_ASSIGN, ("scratch", _pointer(), ["put"]), ("value", _scalar(), [])),
+    _tasklet(_ASSIGN, ("y", _pointer(), ["0"]), ("scratch", _pointer(), ["get"])),
+    local={"scratch": _pointer()},
 )
 
 # Steps a generator n times and leaves its state in y[0]. No compiler can shorten that, and n = 2**62 never ends.

@@ -1,11 +1,9 @@
-import logging
 import subprocess
 
 import httpx
 import pytest
 
 from graphkiln_service.routes.gate import OPEN_PATHS
-from graphkiln_service.server import _PlainText
 from tests.service import graphs
 from tests.service.calls import ok, refused
 from tests.support.servers import environment, serve_command
@@ -70,9 +68,3 @@ def test_it_does_not_start_on_bad_settings():
     finally:
         for process in processes:
             process.kill()
-
-
-def test_text_in_the_log_cannot_start_a_line_or_steer_a_terminal():
-    record = logging.makeLogRecord({"msg": "KeyError: a\n12:00 ERROR forged\r\x1b[2J"})
-    first, second = _PlainText().format(record).splitlines()
-    assert (first, second[:4], second.isprintable()) == ("KeyError: a", "    ", True)

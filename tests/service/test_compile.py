@@ -20,6 +20,13 @@ def test_only_the_first_answer_says_that_it_was_not_cached(server):
     assert second == first | {"cached": True} == ok(server.http.get(f"/kernels/{first['id']}")).json()
 
 
+def test_the_stages_of_the_compile_are_timed(server):
+    _, graph = graphs.unseen()
+    cold, warm = (ok(server.http.post("/compile", content=graph)).headers["server-timing"].split(", ") for _ in "12")
+    assert {"queue", "compile", "optimize", "llvm"} <= {entry.partition(";")[0] for entry in cold}
+    assert warm[3:] == [f'{entry};desc="cached"' for entry in cold[3:]]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
 def test_a_file_saved_by_an_editor_is_the_same_kernel(server, encoding):
     graph = graphs.add_scalar(1)

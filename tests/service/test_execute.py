@@ -160,6 +160,14 @@ def test_json_carries_values_that_are_not_finite(server):
     assert again.json()["outputs"]["y"]["data"] == [[3, "NaN", "Infinity", "-Infinity", "NaN", 2.5]]
 
 
+def test_json_numbers_round_to_bfloat16_once(server):
+    graph = graphs.trace(graphs.given(dtype="BF16"), {"op": "Copy", "name": "y", "inputs": [0]})
+    x = [1 + 2**-8, 1 + 2**-8 + 2**-40, 1 + 3 * 2**-8, 3 * 2**-134, -3.39e38, "NaN", "-Infinity"]
+    y = [1, 1 + 2**-7, 1 + 2**-6, 2**-132, -255 * 2.0**120, "NaN", "-Infinity"]
+    assert ok(post_json(server, graph, {"x": [x]})).json()["outputs"]["y"]["data"] == [y]
+    refused(post_json(server, graph, {"x": [[3.4e38]]}), 422, "invalid-arguments", "3.4e+38")
+
+
 def test_json_with_base64(server):
     x = {"dtype": "float32", "shape": [2, 3], "base64": base64.b64encode(X.tobytes()).decode()}
     assert ok(post_json(server, PLUS_ONE, {"x": x})).json()["outputs"]["y"]["data"] == (X + 1).tolist()

@@ -22,6 +22,7 @@ from tests.service.calls import (
     post_arrays,
     raw_request,
     refused,
+    run,
     spin,
     spinning,
 )
@@ -91,6 +92,15 @@ def test_results_past_the_memory_cap(small):
         assert post_arrays(small, kernel, {"n": 1}, {"shape.y": shape}).status_code == 422
 
 
+def test_scratch_memory_is_capped_and_starts_as_zeros(small):
+    kernel = compile_graph(small, graphs.SCRATCH)["id"]
+    arrays = {"n": 1_000_000, "put": 500, "value": 77, "get": 500, "y": [-1]}
+    assert run(small, kernel, arrays)["y"] == 77
+    assert run(small, kernel, arrays | {"put": 0})["y"] == 0
+    for n in (5_000_000, 2**59):
+        refused(post_arrays(small, kernel, arrays | {"n": n}), 422, "memory-limit")
+
+
 def test_a_full_queue_says_when_to_come_back(small):
     kernel, body = compile_graph(small, PLUS_ONE)["id"], safetensors.numpy.save({"x": X})
     with contextlib.ExitStack() as stack:
@@ -109,8 +119,15 @@ def test_a_full_queue_says_when_to_come_back(small):
 
 def test_held_bytes_are_bounded_and_a_stalled_upload_gives_them_up(small):
     kernel, x = compile_graph(small, PLUS_ONE)["id"], np.zeros((256, 1024), np.float32)
-    with raw_request(small, f"/execute?kernel={kernel}", bytes(3 * MIB - 1), 3 * MIB, **SAFETENSORS) as stalled:
-        wait_until(lambda: post_arrays(small, kernel, {"x": x}).status_code == 429)
+    target = f"/execute?kernel={kernel}"
+
+    def refuses_to_hear_more():
+        with raw_request(small, target, length=2 * MIB, Expect="100-continue", **SAFETENSORS) as connection:
+            return connection.recv(12) == b"HTTP/1.1 429"
+
+    with raw_request(small, target, bytes(3 * MIB - 1), 3 * MIB, **SAFETENSORS) as stalled:
+        wait_until(refuses_to_hear_more)
+        refused(post_arrays(small, kernel, {"x": x}), 429, "busy")
         ok(post_arrays(small, kernel, {"x": X}))
         assert stalled.recv(12) == b"HTTP/1.1 408"
     ok(post_arrays(small, kernel, {"x": x}))

@@ -18,7 +18,7 @@ from tests.support.servers import Server, read_proc, require
 def plant(cluster, id, object_file, secret):
     """Stores an object under this id, with the arguments of `graphs.PICK`, as a replica with that secret would."""
     real = Record(cluster.redis.client.get(key(compile_graph(cluster.a, graphs.PICK)["id"], "kernel"))[32:])
-    packed = Record.pack(real.manifest | {"id": id, "symbol": "probe"}, real.evidence, {"object": object_file})
+    packed = Record.pack(real.manifest | {"id": id, "symbol": "probe"}, real.evidence, {}, {"object": object_file})
     name = key(id, "kernel")
     cluster.redis.client.set(
         name, hmac.digest(secret.encode(), f"{name}\0".encode() + packed, "sha256") + packed, ex=60

@@ -84,7 +84,7 @@ def test_a_compile_has_a_deadline_and_sigterm_finishes_what_runs(tmp_path):
         refused(slow_compile.result(), 422, "timeout", "1.5 s")
         assert server.process.wait(30) in (0, -signal.SIGTERM)
         assert all(map(is_gone, workers))
-        assert "Traceback" not in server.log
+        assert '"level": "error"' not in server.log
 
 
 def test_a_compile_has_a_memory_cap_and_nothing_outlives_sigkill(tmp_path):

@@ -48,12 +48,22 @@ def environment(**settings):
 
 
 class Redis:
-    def __init__(self, folder, password=None):
-        self.port = free_port()
-        self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}"
+    """`certificate` is a file with a self-signed certificate and its key; with it, Redis speaks TLS only."""
+
+    def __init__(self, folder, password=None, certificate=None, cluster=False):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        self.port, self.bus_port = free_port(), free_port()
+        self.url = f"redis{'s' if certificate else ''}://{f':{password}@' if password else ''}127.0.0.1:{self.port}"
+        self.url += f"?ssl_ca_certs={certificate}" if certificate else ""
         self.client = redis.Redis.from_url(self.url)
-        self._command = [require("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port)]
-        self._command += ["--save", "", "--dir", str(folder), *(["--requirepass", password] if password else [])]
+        config = {"bind": "127.0.0.1", "port": self.port, "save": "", "dir": folder, "requirepass": password or ""}
+        if certificate:
+            config |= {"port": 0, "tls-port": self.port, "tls-auth-clients": "no"}
+            config |= dict.fromkeys(["tls-cert-file", "tls-key-file", "tls-ca-cert-file"], certificate)
+        if cluster:
+            config |= {"cluster-enabled": "yes", "cluster-port": self.bus_port}
+            config |= {"tls-cluster": "yes"} if certificate else {}
+        self._command = [require("redis-server"), *(word for k, v in config.items() for word in (f"--{k}", str(v)))]
         self.start()
 
     def __enter__(self):
@@ -128,7 +138,7 @@ class Server:
 
     def _address(self):
         assert self.process.poll() is None, self.log
-        found = re.search(r"listening on http://.*:(\d+)", self.log)
+        found = re.search(r"listening on http://\S*:(\d+)", self.log)
         return found and f"http://127.0.0.1:{found[1]}"
 
 

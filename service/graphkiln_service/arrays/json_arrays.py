@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graphkiln_service.arrays.memory import MAX_RANK, NUMPY, Shape, Space, Span, Tensor, is_shape
+from graphkiln_service.arrays.memory import MAX_RANK, NUMPY, Shape, Space, Span, Tensor, is_shape, narrow, widen
 from graphkiln_service.errors import ServiceError, invalid, malformed, too_large
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
@@ -103,8 +103,8 @@ def _floats(items: list[Any], dtype: str) -> NDArray[Any] | None:
     except OverflowError:
         return None
     with np.errstate(all="ignore"):
-        values = wide.astype(NUMPY[dtype])
-        return values if np.count_nonzero(~np.isfinite(values)) == len(words) else None
+        values = narrow(wide, dtype)
+        return values if np.count_nonzero(~np.isfinite(widen(values, dtype))) == len(words) else None
 
 
 def _integers(items: list[Any], dtype: str) -> NDArray[Any] | None:
@@ -135,7 +135,7 @@ def _lists(tensor: Tensor) -> object:
         values = values.view(np.uint8) != 0
     elif "float" in tensor.dtype:
         with np.errstate(all="ignore"):
-            values = wide = values.astype(np.float64)
+            values = wide = widen(values, tensor.dtype).astype(np.float64)
         if not np.isfinite(wide).all():
             values = wide.astype(object)
             values[np.isnan(wide)] = "NaN"

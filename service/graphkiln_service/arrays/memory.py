@@ -5,7 +5,6 @@ import io
 import mmap
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,7 +16,8 @@ from graphkiln_service.media import ALIGNMENT
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
-NUMPY: dict[str, np.dtype[Any]] = {n: np.dtype(ml_dtypes.bfloat16 if n == "bfloat16" else n) for n in DTYPES}
+# bfloat16 is handled as its bits: importing ml_dtypes would be most of the time that a new worker takes to start.
+NUMPY: dict[str, np.dtype[Any]] = {name: np.dtype("uint16" if name == "bfloat16" else name) for name in DTYPES}
 MAX_RANK = 32
 
 Shape = tuple[int, ...]
@@ -30,6 +30,21 @@ def is_shape(value: object) -> bool:
         and len(value) <= MAX_RANK
         and all(type(size) is int and 0 <= size < 1 << 63 for size in value)
     )
+
+
+def widen(values: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """The numbers that stored elements stand for."""
+    return (values.astype(np.uint32) << 16).view(np.float32) if dtype == "bfloat16" else values
+
+
+def narrow(values: NDArray[np.float64], dtype: str) -> NDArray[Any]:
+    """Rounds to a float type's stored form, once: to nearest, with ties to even."""
+    if dtype != "bfloat16":
+        return values.astype(dtype)
+    last_place = np.maximum(np.frexp(values)[1], -125) - 8
+    rounded = np.ldexp(np.rint(np.ldexp(values, -last_place)), last_place)
+    bits: NDArray[Any] = rounded.astype(np.float32).view(np.uint32) >> 16
+    return bits.astype(np.uint16)
 
 
 class Region:

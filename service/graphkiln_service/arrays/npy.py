@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from graphkiln_service.arrays.memory import NUMPY, Shape, Space, SpaceFile, Span, Tensor, is_shape
+from graphkiln_service.arrays.memory import NUMPY, Shape, Space, SpaceFile, Span, Tensor, is_shape, widen
 from graphkiln_service.errors import invalid, malformed
 
 MAGIC = b"\x93NUMPY"
@@ -59,12 +59,12 @@ def write(tensors: Mapping[str, Tensor], space: Space) -> list[Span]:
 
 
 def _write_npy(file: Any, tensor: Tensor) -> None:
-    widen = tensor.dtype == "bfloat16"
-    descr = NUMPY["float32" if widen else tensor.dtype].str
+    is_bfloat = tensor.dtype == "bfloat16"
+    descr = NUMPY["float32" if is_bfloat else tensor.dtype].str
     npy_format.write_array_header_1_0(file, {"descr": descr, "fortran_order": False, "shape": tensor.shape})
-    if not widen:
+    if not is_bfloat:
         file.write(tensor.data)
         return
     values = tensor.flat()
     for start in range(0, values.size, _WIDEN_STEP):
-        file.write(values[start : start + _WIDEN_STEP].astype(np.float32).tobytes())
+        file.write(widen(values[start : start + _WIDEN_STEP], tensor.dtype).tobytes())

@@ -10,6 +10,7 @@ from typing import Any
 
 import diskcache
 
+from graphkiln_service import metrics
 from graphkiln_service.cache.keys import PROBE, VERSION
 
 log = logging.getLogger("graphkiln")
@@ -83,8 +84,11 @@ class DiskStore:
         except _ERRORS as error:
             if self._working:
                 log.warning("the cache is degraded: %s failed with %r", self._part, error)
+            metrics.CACHE_DEGRADED.set(1)
             self._working = False
             self._cache = None
             return None
+        if not self._working:
+            metrics.CACHE_DEGRADED.set(0)
         self._working = True
         return result

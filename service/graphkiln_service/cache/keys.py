@@ -11,6 +11,11 @@ def key(digest: str, kind: str) -> str:
     return f"gk:{VERSION}:{{{digest}}}:{kind}"
 
 
+def probe_beside(other: str) -> str:
+    """A key to test with, on the node that holds the other one."""
+    return key(other.partition("{")[2].partition("}")[0] or other, "probe")
+
+
 def array_pieces(digest: str, count: int) -> list[str]:
     return [key(digest, f"arrays:{number}") for number in range(count)]
 

@@ -16,16 +16,22 @@ class Record:
         self.packed = packed
         self.manifest: dict[str, Any] = index["manifest"]
         self.evidence: dict[str, Any] = index["evidence"]
+        self.timings: dict[str, float] = index["timings"]  # seconds in each stage of the compile
         self.files: dict[str, list[int]] = index["files"]
 
     @staticmethod
-    def pack(manifest: Mapping[str, Any], evidence: Mapping[str, Any], files: Mapping[str, bytes]) -> bytes:
+    def pack(
+        manifest: Mapping[str, Any],
+        evidence: Mapping[str, Any],
+        timings: Mapping[str, float],
+        files: Mapping[str, bytes],
+    ) -> bytes:
         spans, body = {}, bytearray()
         for kind, data in files.items():
             start = len(body)
             body += zlib.compress(data, 1)
             spans[kind] = [start, len(body)]
-        index = json.dumps({"manifest": manifest, "evidence": evidence, "files": spans}).encode()
+        index = json.dumps({"manifest": manifest, "evidence": evidence, "timings": timings, "files": spans}).encode()
         return len(index).to_bytes(8, "little") + index + body
 
     def file(self, kind: str) -> bytes:

@@ -8,7 +8,14 @@ from graphkiln_service import media
 from graphkiln_service.budget import Hold
 from graphkiln_service.kernels import Kernel
 from graphkiln_service.routes import query, schema
-from graphkiln_service.routes.exchange import DirectRoute, WhileConnected, read_body, service_of
+from graphkiln_service.routes.exchange import (
+    KERNEL_ID,
+    DirectRoute,
+    PiecesResponse,
+    WhileConnected,
+    read_body,
+    service_of,
+)
 from graphkiln_service.workers.pool import Timing
 
 router = APIRouter(route_class=DirectRoute, default_response_class=Response)
@@ -27,10 +34,12 @@ async def compile_graph(request: Request) -> Response:
         chunks = [b"".join(chunks)]
         with WhileConnected(request):
             kernel, cached = await service.kernels.compile(chunks.pop(), options.compile_options, timing)
+            request.scope[KERNEL_ID] = kernel.id
+            stages = kernel.cached_stages if cached else kernel.stages(cached=False)
             if options.emit:
-                return await _artifact(request, kernel, options.emit, timing)
+                return await _artifact(request, kernel, options.emit, timing, stages)
     manifest = kernel.cached_manifest if cached else kernel.manifest(cached=False)
-    return Response(manifest, headers=kernel_headers(kernel, timing), media_type=media.JSON)
+    return PiecesResponse([manifest], kernel_headers(kernel, timing, stages) | {"content-type": media.JSON})
 
 
 @router.get("/kernels/{id}", **schema.MANIFEST)
@@ -47,13 +56,13 @@ async def get_artifact(request: Request, id: KernelId, kind: Annotated[str, sche
         return await _artifact(request, await service_of(request).kernels.get(id), kind, Timing())
 
 
-async def _artifact(request: Request, kernel: Kernel, kind: str, timing: Timing) -> Response:
+async def _artifact(request: Request, kernel: Kernel, kind: str, timing: Timing, stages: str = "") -> Response:
     data = await service_of(request).kernels.artifact(kernel, kind, timing)
     # Names from the graph are in the text, so a browser must not take it for a page.
-    headers = kernel_headers(kernel, timing) | {"x-content-type-options": "nosniff"}
+    headers = kernel_headers(kernel, timing, stages) | {"x-content-type-options": "nosniff"}
     return Response(data, headers=headers, media_type="application/octet-stream" if kind == "object" else "text/plain")
 
 
-def kernel_headers(kernel: Kernel, timing: Timing) -> dict[str, str]:
+def kernel_headers(kernel: Kernel, timing: Timing, stages: str = "") -> dict[str, str]:
     spans = f"queue;dur={timing.queue * 1e3:.3f}, compile;dur={timing.compile * 1e3:.3f}"
-    return {"x-kernel-id": kernel.id, "server-timing": f"{spans}, kernel;dur={timing.kernel * 1e3:.3f}"}
+    return {"x-kernel-id": kernel.id, "server-timing": f"{spans}, kernel;dur={timing.kernel * 1e3:.3f}{stages}"}

@@ -19,6 +19,10 @@ from graphkiln_service.service import Service
 _INFLATE_STEP = 1 << 20
 _WATCH_AFTER = 0.05  # most requests are over sooner, and don't pay for a second task
 _LINGER = 5
+
+# Notes that a request keeps in its ASGI scope.
+ERROR_CODE = "graphkiln.code"
+KERNEL_ID = "graphkiln.kernel"
 _BODY_READ = "graphkiln.body_read"
 
 
@@ -155,6 +159,7 @@ class ProblemResponse(Response):
 
     def __init__(self, error: ServiceError, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(error.to_json(), error.status, headers)
+        self._code = error.code
         if error.status in (429, 503):
             self.headers["Retry-After"] = "1"
         elif error.status == 401:
@@ -163,6 +168,7 @@ class ProblemResponse(Response):
             self.headers["Connection"] = "close"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[ERROR_CODE] = self._code
         closing = scope["http_version"] == "1.0" or headers_of(scope).get(b"connection", b"").lower() == b"close"
         if not closing or scope.get(_BODY_READ):
             await super().__call__(scope, receive, send)

@@ -12,6 +12,7 @@ from graphkiln_service.kernels import Kernel
 from graphkiln_service.routes import query, schema
 from graphkiln_service.routes.compile import kernel_headers
 from graphkiln_service.routes.exchange import (
+    KERNEL_ID,
     DirectRoute,
     PiecesResponse,
     WhileConnected,
@@ -58,6 +59,7 @@ async def execute(request: Request) -> Response:
         }
         with WhileConnected(request):
             kernel = kernel or await _kernel_in_body(service, upload, options)
+            request.scope[KERNEL_ID] = kernel.id
             reply = await service.runs.run(upload, kernel, residents, job, options.timeout)
         extra = {"content-type": answer, "x-sizes": _sizes(reply)}
         return PiecesResponse(lease.export(reply["spans"]), kernel_headers(kernel, upload.timing) | extra)

@@ -10,7 +10,7 @@ from graphkiln_service.routes.exchange import ProblemResponse, headers_of
 from graphkiln_service.settings import Settings
 
 OPEN_PATHS = frozenset(["/healthz", "/readyz", "/openapi.json", "/docs", "/"])
-_OPEN_FOLDER = "/static/"
+_OPEN_FOLDERS = ("/static/", "/docs/static/")
 
 
 class Gate:
@@ -22,7 +22,7 @@ class Gate:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if scope["type"] == "http" and scope["path"] not in OPEN_PATHS and not scope["path"].startswith(_OPEN_FOLDER):
+        if scope["type"] == "http" and scope["path"] not in OPEN_PATHS and not scope["path"].startswith(_OPEN_FOLDERS):
             headers = headers_of(scope)
             if refusal := self._check_key(headers) if self._keys else self._check_origin(headers):
                 app = ProblemResponse(refusal)

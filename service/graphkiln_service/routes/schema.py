@@ -24,7 +24,7 @@ _EXAMPLE_GRAPH = {
 }
 _HEADERS = {
     "X-Kernel-Id": "The kernel's id.",
-    "Server-Timing": "Milliseconds spent in `queue`, `compile` and `kernel`.",
+    "Server-Timing": "Milliseconds spent in `queue`, `compile` and `kernel`; from /compile, also in each stage.",
     "X-Sizes": "The value of each size argument: `_s0=7, _s1=13;guessed`.",
 }
 

@@ -1,7 +1,10 @@
 """What the server is and how it is doing."""
 
 from fastapi import APIRouter, Request
+from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
 
+from graphkiln_service import metrics
 from graphkiln_service.errors import ServiceError
 from graphkiln_service.routes import schema
 from graphkiln_service.routes.exchange import service_of
@@ -16,6 +19,12 @@ async def list_targets(request: Request) -> TargetList:
     service = service_of(request)
     targets = service.compilers.greeting["targets"]
     return TargetList(targets=[TargetOffer(**target, runnable=service.runs.can_run(target)) for target in targets])
+
+
+@router.get("/metrics", response_class=PlainTextResponse, responses=schema.problems(401, 403))
+async def get_metrics() -> PlainTextResponse:
+    """This replica's metrics, in Prometheus's text format."""
+    return PlainTextResponse(generate_latest(metrics.REGISTRY), media_type="text/plain; version=0.0.4")
 
 
 @router.get("/healthz", openapi_extra=schema.NO_KEY)

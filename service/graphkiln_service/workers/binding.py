@@ -9,7 +9,7 @@ from graphkiln_compiler.ir.types import DTYPES
 from graphkiln_compiler.native import Outcome
 from graphkiln_compiler.signature import Argument, Signature
 from graphkiln_compiler.sizes import Resolver, Sizes
-from graphkiln_service.arrays.memory import MAX_RANK, NUMPY, Shape, Space, Tensor, is_shape
+from graphkiln_service.arrays.memory import MAX_RANK, NUMPY, Shape, Space, Tensor, is_shape, widen
 from graphkiln_service.errors import ServiceError, invalid
 from graphkiln_service.workers.frames import Message
 
@@ -95,7 +95,7 @@ class Parameters:
             elif tensor.shape:
                 raise invalid(f"{name!r} is a scalar, and was sent with the shape {list(tensor.shape)}")
             else:
-                scalars[name] = tensor.flat().item()
+                scalars[name] = widen(tensor.flat(), tensor.dtype).item()
         return shapes, scalars
 
     def _bytes(self, name: str, shape: Shape) -> int:

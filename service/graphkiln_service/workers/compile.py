@@ -39,7 +39,7 @@ class Compiler:
         prepared, self._prepared = self._prepared, None
         assert prepared is not None
         built = pipeline.build(prepared)
-        return {"timings": built.timings}, Record.pack(built.manifest, built.evidence, built.files)
+        return {}, Record.pack(built.manifest, built.evidence, built.timings, built.files)
 
     def _assemble(self, job: Message, packed: bytes) -> Reply:
         record = Record(packed)

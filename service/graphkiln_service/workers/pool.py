@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from graphkiln_service import metrics
 from graphkiln_service.errors import ServiceError
 from graphkiln_service.workers.frames import Message
 from graphkiln_service.workers.process import Kind, Undelivered, Worker, checked
@@ -41,16 +42,15 @@ class Pool:
         self._failing: set[int] = set()
         self._jobs = 0
         self.greeting: Message = {}  # what the workers tell when they have started
-        self.restarts = 0
+        self._restarts = metrics.WORKER_RESTARTS.labels(kind.name)
+        self._queue_time = metrics.QUEUE_TIME.labels(kind.name)
+        metrics.QUEUE_DEPTH.labels(kind.name).set_function(lambda: len(self._waiting))
+        metrics.BUSY_WORKERS.labels(kind.name).set_function(lambda: self._jobs - len(self._waiting))
 
     @property
     def running(self) -> int:
         """Jobs that run now or are about to."""
         return min(self._jobs, self._size)
-
-    @property
-    def queued(self) -> int:
-        return max(self._jobs - self._size, 0)
 
     @property
     def working(self) -> bool:
@@ -86,6 +86,7 @@ class Pool:
                 worker = self._idle.pop() if self._idle else await self._wait()
                 began = time.perf_counter()
                 timing.queue += began - asked
+                self._queue_time.observe(began - asked)
                 try:
                     return await job(worker)
                 except Undelivered:
@@ -136,7 +137,7 @@ class Pool:
                     if not (turn := self._waiting.popleft()).done():
                         turn.set_exception(self._unavailable())
                 await asyncio.sleep(_RESTART_PAUSE)
-            self.restarts += 1
+            self._restarts.inc()
 
     async def _live_once(self, slot: int, started: asyncio.Event) -> None:
         worker = Worker(self._kind)

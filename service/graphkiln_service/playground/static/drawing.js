@@ -1,0 +1,83 @@
+// Draws a graph as SVG, where dagre places it.
+
+import { byId, message, svg } from "./dom.js";
+import { Graph, layout } from "./vendor/dagre.esm.js";
+
+const LINE = 15;
+const LONGEST_LINE = 36;
+const SMALLEST_FIT = 0.6; // below this the text can't be read, and scrolling is better
+const ruler = document.createElement("canvas").getContext("2d");
+const pane = byId("graph");
+
+const shortened = (line) => (line.length > LONGEST_LINE ? `${line.slice(0, LONGEST_LINE - 1)}…` : line);
+
+function widthOf(line, index) {
+  ruler.font = `${index ? "11px" : "600 13px"} ${getComputedStyle(pane).fontFamily}`;
+  return ruler.measureText(shortened(line)).width;
+}
+
+function placed({ nodes, edges }) {
+  const graph = new Graph({ compound: true }).setGraph({ nodesep: 16, ranksep: 30, edgesep: 12, marginx: 14, marginy: 14 });
+  const parents = new Set(nodes.map((node) => node.parent));
+  for (const node of nodes.filter(({ id, kind }) => kind !== "cluster" || parents.has(id))) {
+    const width = Math.max(...node.lines.map(widthOf), 40) + 26;
+    graph.setNode(node.id, { ...node, width, height: node.lines.length * LINE + 14 });
+    if (node.parent) graph.setParent(node.id, node.parent);
+  }
+  for (const [from, to] of edges) {
+    if (from !== to && graph.hasNode(from) && graph.hasNode(to)) graph.setEdge(from, to, {});
+  }
+  layout(graph);
+  return graph;
+}
+
+function curve({ points }) {
+  const inner = points.slice(1, -1).map((point, i) => {
+    const next = points[i + 2];
+    const end = i === points.length - 3 ? next : { x: (point.x + next.x) / 2, y: (point.y + next.y) / 2 };
+    return `Q${point.x},${point.y} ${end.x},${end.y}`;
+  });
+  return svg("path", { class: "edge", d: `M${points[0].x},${points[0].y}${inner.join("")}`, "marker-end": "url(#tip)" });
+}
+
+function box({ x, y, width, height, lines, kind, problems = [] }) {
+  const [left, top] = [x - width / 2, y - height / 2];
+  const frame = svg("rect", { x: left, y: top, width, height, rx: kind === "input" || kind === "output" ? 18 : 7 });
+  if (kind === "cluster") {
+    return svg("g", { class: "cluster" }, frame, svg("text", { x: left + 2, y: top - 5 }, shortened(lines[0])));
+  }
+  return svg(
+    "g",
+    { class: `node ${problems.length ? "faulty" : kind}`, click: () => problems[0]?.reveal() },
+    svg("title", {}, (problems.length ? problems.map((problem) => problem.message) : lines).join("\n")),
+    frame,
+    lines.map((line, i) => svg("text", { x, y: top + 18 + i * LINE, class: !i && "title" }, shortened(line))),
+  );
+}
+
+export function zoom(factor) {
+  const picture = pane.querySelector("svg");
+  for (const side of ["width", "height"]) picture?.setAttribute(side, picture.getAttribute(side) * factor);
+}
+
+export function draw(content) {
+  if (!content?.nodes.length) return pane.replaceChildren(message("There is nothing to draw."));
+  const graph = placed(content);
+  const { width, height } = graph.graph();
+  const tip = { id: "tip", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" };
+  const nodes = graph.nodes().map((id) => graph.node(id));
+  pane.replaceChildren(
+    svg(
+      "svg",
+      { viewBox: `0 0 ${width} ${height}`, width, height, role: "img", "aria-label": "The graph" },
+      svg("marker", tip, svg("path", { d: "M0 0 8 4 0 8z" })),
+      nodes.filter(({ kind }) => kind === "cluster").map(box),
+      graph.edges().map((edge) => curve(graph.edge(edge))),
+      nodes.filter(({ kind }) => kind !== "cluster").map(box),
+    ),
+  );
+  const fit = Math.min((pane.clientWidth - 1) / width, (pane.clientHeight - 1) / height, 1.1);
+  zoom(Math.max(fit, Math.min((pane.clientWidth - 16) / width, 0.85), SMALLEST_FIT));
+  pane.scrollTo((pane.scrollWidth - pane.clientWidth) / 2, 0);
+  pane.querySelector(".faulty")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+}
