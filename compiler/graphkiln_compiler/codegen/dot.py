@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from graphkiln_compiler.ir import statements as s
+from graphkiln_compiler.ir.collectives import Barrier, Plane
 from graphkiln_compiler.ir.expressions import Expr, Load, Op
 from graphkiln_compiler.ir.index import Call, Index
 from graphkiln_compiler.ir.types import Buffer, Var
@@ -86,6 +87,12 @@ class _Box:
                     self._read(Load(buffer, index), value)
                     self.operations[f"atomic {name}"] = None
                     self.writes.update({var: None, buffer: None})
+                case Barrier(scope):
+                    self.operations[f"sync {scope}"] = None
+                case Plane(var, name, value):
+                    self._read(value)
+                    self.operations[f"plane {name}"] = None
+                    self.writes[var] = None
                 case s.If(condition):
                     self._read(condition)
                 case s.Alias(buffer, _, choices):

@@ -1,6 +1,5 @@
 """One front end per format: parse, validate and translate to the IR."""
 
-import importlib
 import json
 import re
 from collections.abc import Callable
@@ -8,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from graphkiln_compiler.errors import GraphError, Problem, unsupported
-from graphkiln_compiler.frontends import trace
+from graphkiln_compiler.frontends import cubecl, sdfg, trace
 from graphkiln_compiler.ir.statements import Kernel
 from graphkiln_compiler.options import Limits, Options
 from graphkiln_compiler.signature import Signature
@@ -16,11 +15,12 @@ from graphkiln_compiler.signature import Signature
 Document: TypeAlias = dict[str, Any]
 
 FORMATS: dict[str, Callable[[Document, Options, Limits], tuple[Kernel, Signature]]] = {
-    "sdfg": lambda *given: importlib.import_module(f"{__name__}.sdfg").translate(*given),
+    "sdfg": sdfg.translate,
     "trace": trace.translate,
+    "cubecl": cubecl.translate,
 }
 
-_TAKEN = 'The formats taken are docc\'s SDFG JSON ("sdfg") and trace JSON ("trace")'
+_TAKEN = 'The formats taken are docc\'s SDFG JSON ("sdfg"), trace JSON ("trace") and CubeCL kernels ("cubecl")'
 # How other files begin. They are looked at only to word the refusal of something that is not JSON.
 _OTHER_FILES = {
     b"\x1f\x8b": "the graph is gzip data: unpack it, or send it with the header Content-Encoding: gzip",
@@ -73,8 +73,7 @@ def _format(document: Document, chosen: str | None) -> str:
         raise _refusal("unsupported", "the graph is an ONNX model")
     name = chosen or _told_from_keys(document)
     if name not in FORMATS:
-        cause = "CubeCL kernels are not supported yet" if name == "cubecl" else f"there is no format {name[:80]!r}"
-        raise _refusal("unsupported", cause)
+        raise _refusal("unsupported", f"there is no format {name[:80]!r}")
     return name
 
 

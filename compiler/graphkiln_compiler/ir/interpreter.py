@@ -7,11 +7,13 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from graphkiln_compiler.errors import ArgumentError
+from graphkiln_compiler.errors import ArgumentError, CompilerBug
 from graphkiln_compiler.ir import scalars
 from graphkiln_compiler.ir import statements as s
 from graphkiln_compiler.ir.evaluator import Evaluator, KernelFault, Memory, Thunk
 from graphkiln_compiler.ir.index import Index
+from graphkiln_compiler.ir.lockstep import Lockstep, meets
+from graphkiln_compiler.ir.rewrite import perfect_nest
 from graphkiln_compiler.ir.statements import Fault
 from graphkiln_compiler.ir.types import BF16, I64, Buffer, DType
 
@@ -134,6 +136,9 @@ class Machine(Evaluator):
                 return self._allocate(buffer, extent, True)
             case s.Alias():
                 return self._alias(statement)
+            case s.For(space="units") if meets(statement.body):
+                nest = [loop for loop in perfect_nest(statement) if loop.space == "units"]
+                return Lockstep(nest, self, self.block, self._spend).run
             case s.For():
                 return self._for(statement)
             case s.While(body):
@@ -148,6 +153,7 @@ class Machine(Evaluator):
                 return self._check(statement)
             case s.MatMul():
                 return lambda: self._matmul(statement)
+        raise CompilerBug(f"a {type(statement).__name__} stands outside any loop over units")
 
     def _store(self, store: s.Store) -> Thunk:
         values, buffer = self.values, store.buffer

@@ -9,6 +9,7 @@ import struct
 
 from graphkiln_compiler.errors import CompilerBug
 from graphkiln_compiler.ir import statements as s
+from graphkiln_compiler.ir.collectives import Barrier, Plane
 from graphkiln_compiler.ir.expressions import Const, Expr, Load, Op
 from graphkiln_compiler.ir.index import Call, Index
 from graphkiln_compiler.ir.types import DTYPES, Buffer, Var
@@ -181,6 +182,12 @@ class _Printer:
                 blame = "" if array is None else f", {array!a}"
                 name = "check_exact" if exact else "check"
                 return f"{name}(0 <= {self.index(index)} < {self.index(extent)}, {fault.name.lower()}{blame})"
+            case Barrier(scope):
+                return f"sync_{scope}()"
+            case Plane(var, name, value, combine, lane):
+                operands = ", ".join([self.expression(x) for x in (value, lane) if x is not None])
+                name += f"_{combine}" if combine else ""
+                return f"{self.name(var)}: {_SHORT[var.dtype]} = plane_{name}({operands})"
             case s.MatMul():
                 return self._matmul(statement)
         raise CompilerBug(f"cannot print {type(statement).__name__}")

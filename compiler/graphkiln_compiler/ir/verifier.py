@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from graphkiln_compiler.errors import CompilerBug
 from graphkiln_compiler.ir import expressions as e
 from graphkiln_compiler.ir import statements as s
+from graphkiln_compiler.ir.collectives import FOLDS, SHUFFLES, Barrier, Plane
 from graphkiln_compiler.ir.index import Index
 from graphkiln_compiler.ir.printer import show_block
-from graphkiln_compiler.ir.types import BOOL, F32, F64, I64, Buffer, DType, Var
+from graphkiln_compiler.ir.types import BOOL, F32, F64, I64, U32, Buffer, DType, Var
 
 MAX_PROBLEMS = 20
 
@@ -44,6 +45,7 @@ class _Verifier:
         self._bound: set[Var | Buffer] = set()
         self._visible: dict[Var | Buffer, None] = {}  # in binding order, so that a scope can be popped
         self._allocated: set[Buffer] = set()
+        self._unit_loops = 0
 
     def _report(self, message: str) -> None:
         self.problems.append((message, self._at))
@@ -162,6 +164,8 @@ class _Verifier:
                     self._report(f"no {kind} is possible here")
             case s.Check(index, extent):
                 self._index(index, extent)
+            case Barrier() | Plane():
+                self._collective(statement)
             case s.MatMul():
                 self._matmul(statement)
             case _:
@@ -203,7 +207,24 @@ class _Verifier:
             self._report(f"there is no space {loop.space!r}")
         if loop.schedule.lanes < 1:
             self._report(f"a loop has {loop.schedule.lanes} lanes")
+        self._unit_loops += loop.space == "units"
         self._block(loop.body, True, loop.var)
+        self._unit_loops -= loop.space == "units"
+
+    def _collective(self, node: Barrier | Plane) -> None:
+        if not self._unit_loops:
+            self._report("units meet outside any loop over units")
+        if isinstance(node, Barrier):
+            return
+        dtype, combine = node.var.dtype, node.combine
+        self._expression(node.value, BOOL if node.op == "ballot" else dtype)
+        if node.lane is not None:
+            self._expression(node.lane, U32)
+        combines = combine in s.COMBINERS and not dtype.is_half and dtype.kind in e.OPERATIONS[combine][1]
+        forms = {"ballot": dtype is U32} | dict.fromkeys(FOLDS, combines) | dict.fromkeys(SHUFFLES, bool(node.lane))
+        if not forms.get(node.op):
+            self._report(f"there is no plane operation {node.op} with these operands")
+        self._bind(node.var)
 
     def _matmul(self, node: s.MatMul) -> None:
         dtype = node.c.buffer.dtype

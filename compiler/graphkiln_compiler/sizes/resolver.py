@@ -13,6 +13,7 @@ from graphkiln_compiler.signature import Signature
 from graphkiln_compiler.sizes.bindings import Bindings, Shape
 from graphkiln_compiler.sizes.formulas import evaluate
 from graphkiln_compiler.sizes.guessing import numbering, objection
+from graphkiln_compiler.sizes.launch import resolve_launch
 from graphkiln_compiler.sizes.results import result_shape
 
 _REMEMBERED = 32
@@ -35,6 +36,7 @@ class Resolver:
         self._scalars = [a.name for a in arguments if a.kind == "scalar" and a.role != "size"]
         self._integers = [a.name for a in arguments if a.kind == "scalar" and "float" not in a.dtype]
         self._evidence = signature.evidence if signature.format == "sdfg" else None
+        self._ranks = signature.evidence["ranks"] if signature.format == "cubecl" else None
         self._smallest = 1 if signature.format == "trace" else 0
         self._answers: dict[object, Sizes] = {}
 
@@ -44,10 +46,18 @@ class Resolver:
         scalars: Mapping[str, int | float | bool],
         requested: Mapping[str, Shape],
         exact: bool,
+        cubes: Shape | None = None,
+        strides: Mapping[str, Shape] | None = None,
     ) -> Sizes:
         """`shapes` are the uploads', `requested` those of `shape.NAME`. With `exact`, nothing is guessed."""
-        self._check_names(shapes, scalars, requested)
+        views = {name for name in strides or () if name in shapes}  # their shape need not be the upload's
+        self._check_names(shapes, scalars, {name: shape for name, shape in requested.items() if name not in views})
         sent = {name: int(scalars[name]) for name in self._integers if name in scalars}
+        if self._ranks is not None:
+            values = resolve_launch(self._ranks, shapes, sent, requested, cubes, strides or {})
+            return Sizes(values, frozenset(), {name: shape for name, shape in requested.items() if name not in shapes})
+        if cubes is not None or strides:
+            raise ArgumentError("cubes and strides.* are for CubeCL kernels only")
         key = (tuple(shapes.items()), tuple(sent.items()), tuple(requested.items()), exact)
         if (answer := self._answers.get(key)) is None:
             try:

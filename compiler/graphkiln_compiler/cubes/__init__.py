@@ -1,0 +1,45 @@
+"""Runs a GPU's cubes on a CPU: the units of a cube become loops, which are split wherever the units must meet."""
+
+from dataclasses import replace
+
+from graphkiln_compiler.cubes.group import Group
+from graphkiln_compiler.cubes.splitting import split
+from graphkiln_compiler.ir.collectives import PLANE_SIZE, Barrier, Plane
+from graphkiln_compiler.ir.rewrite import map_blocks, perfect_nest, walk, with_body
+from graphkiln_compiler.ir.statements import Alias, Block, For, Kernel, Statement
+from graphkiln_compiler.ir.types import Buffer
+
+__all__ = ["split_barriers"]
+
+
+def split_barriers(kernel: Kernel) -> Kernel:
+    """The same kernel without any `Barrier` or `Plane`."""
+    everything = list(walk(kernel.body + kernel.fallback))
+    if not any(isinstance(s, Barrier | Plane) for s in everything):
+        return kernel
+    aliased = {buffer for s in everything if isinstance(s, Alias) for buffer in (s.buffer, *s.choices)}
+    return replace(kernel, body=_block(kernel.body, aliased), fallback=_block(kernel.fallback, aliased))
+
+
+def _block(block: Block, aliased: set[Buffer]) -> Block:
+    out: list[Statement] = []
+    for s in block:
+        if isinstance(s, For) and s.space == "units":
+            out += _nest([loop for loop in perfect_nest(s) if loop.space == "units"], aliased)
+        else:
+            out.append(map_blocks(s, lambda inner: _block(inner, aliased)))
+    return tuple(out)
+
+
+def _nest(nest: list[For], aliased: set[Buffer]) -> Block:
+    body = nest[-1].body
+    collectives = [s for s in walk(body) if isinstance(s, Barrier | Plane)]
+    if not collectives:
+        return (nest[0],)
+    if nest[-1].count.constant != PLANE_SIZE or any(isinstance(s, Barrier) and s.scope == "cube" for s in collectives):
+        return split(body, Group(nest), aliased)
+    # Planes that never meet can run one after the other. More is uniform within a plane, and less must be kept.
+    block = split(body, Group(nest[-1:]), aliased)
+    for loop in reversed(nest[:-1]):
+        block = (with_body(loop, block),)
+    return block
