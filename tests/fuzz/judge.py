@@ -25,7 +25,7 @@ from graphkiln_compiler.ir.verifier import verify
 from graphkiln_compiler.native import LoadedKernel
 from graphkiln_compiler.passes import parallelize, products
 from tests.fuzz.generator import SIZE_NAMES
-from tests.fuzz.reference import MAX_ITERATIONS, Outcome, Reference, interpret
+from tests.fuzz.reference import Outcome, Reference, budget, interpret
 from tests.support import kernels
 
 _X86 = ["x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"]
@@ -91,7 +91,7 @@ def judge(sample, setup, native=True):
     except Exception as error:
         name, last = stages[-1] if stages else ("the start", sample.kernel)
         return _first_bad_pass(sample, stages, checks) or _crash(f"the pass after {name}", error, show(last))
-    objection = _objection(checks, lambda call: _interpreted(optimized, call, _Unforgiving(4 * MAX_ITERATIONS)))
+    objection = _objection(checks, lambda call: _interpreted(optimized, call, _Unforgiving))
     failure = _first_bad_pass(sample, stages, checks) if objection or setup.every_pass else None
     if failure or objection:
         return failure or Failure("all passes", *objection, after=show(optimized))
@@ -167,13 +167,13 @@ class _Unforgiving(Machine):
         return super()._for(For(turn, loop.count, (Let(loop.var, loop.count - 1 - turn), *loop.body)))
 
 
-def _interpreted(kernel, call, machine=None):
+def _interpreted(kernel, call, machine=Machine):
     try:
         verify(kernel)
     except CompilerBug as bug:
         raise _Broken("ill-formed", str(bug)) from None
     try:
-        return interpret(kernel, call, machine)
+        return interpret(kernel, call, machine(8 * budget(call)))
     except CompilerBug as bug:
         raise _Broken("reads unwritten memory", str(bug)) from None
 

@@ -15,7 +15,6 @@ from graphkiln_compiler.ir.index import Call
 from graphkiln_compiler.ir.interpreter import KernelFault, Machine
 from graphkiln_compiler.ir.types import F32, F64
 
-MAX_ITERATIONS = 300_000
 _EXACT = {"sqrt", "ceil", "floor", "trunc", "round", "roundeven", "copysign", "fdim", "nextafter", "remainder", "logb"}
 _ULP = {F32: 2.0**-23, F64: 2.0**-52}
 _TRIALS = 16
@@ -31,10 +30,15 @@ class Outcome:
         return "MEMORY_LIMIT" in (self.fault or "")
 
 
-def interpret(kernel, arguments, machine=None):
+def budget(arguments):
+    """The iterations that a source kernel may make."""
+    return 20_000 + 2 * sum(map(np.size, arguments.values()))
+
+
+def interpret(kernel, arguments, machine):
     copies = {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in arguments.items()}
     try:
-        (machine or Machine(4 * MAX_ITERATIONS)).run(kernel, copies)
+        machine.run(kernel, copies)
     except KernelFault as fault:
         return Outcome(fault=repr(fault))
     return Outcome({name: x for name, x in copies.items() if isinstance(x, np.ndarray)})
@@ -47,8 +51,8 @@ def _is_small_and_whole(value):
 class _Variant(Machine):
     """Rounds loosely where that is allowed. With `junk`, a value that faults is that number instead."""
 
-    def __init__(self, math, seed, junk=None):
-        super().__init__(MAX_ITERATIONS)
+    def __init__(self, max_iterations, math, seed, junk):
+        super().__init__(max_iterations)
         self._rng, self._junk = random.Random(seed), junk
         self._loose = MATH.keys() - _EXACT | ({"add", "sub", "mul", "div", "fma"} if math == "fast" else set())
 
@@ -119,12 +123,12 @@ class Reference:
 
     def __init__(self, kernel, arguments, math):
         self._kernel, self._arguments, self._math = kernel, arguments, math
-        self.outcome = interpret(kernel, arguments, Machine(MAX_ITERATIONS))
+        self.outcome = interpret(kernel, arguments, Machine(budget(arguments)))
         self._variants = {}
 
     def _variant(self, seed, junk=None):
         if (seed, junk) not in self._variants:
-            machine = _Variant(self._math, seed, junk)
+            machine = _Variant(budget(self._arguments), self._math, seed, junk)
             self._variants[seed, junk] = interpret(self._kernel, self._arguments, machine)
         return self._variants[seed, junk]
 
