@@ -1,8 +1,9 @@
 """Integer formulas and array accesses, as `Signature.evidence` stores them.
 
 A formula is a number, a name, or `[operation, operand, ...]`. A site is one access in its loops:
-`{"loops": [[name, count, ends], ...], "when": [condition, ...], "index": formula}`, outermost loop first. `ends` says
-at which of its ends a loop may give the highest index: "first", "last" or "both".
+`{"loops": [[name, count, ends], ...], "when": [condition, ...], "index": formula, "path": number}`, outermost loop
+first. `ends` says at which of its ends a loop may give the highest index: "first", "last" or "both". Every run takes
+path 0; each other path is a stretch of the graph that a run may skip.
 """
 
 import math

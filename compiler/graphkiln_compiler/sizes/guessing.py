@@ -37,14 +37,20 @@ def objection(
                 return f"{start} reads it as {show_shape(layout)}", doubted
         if (walk := evidence["walks"].get(array)) is None:
             continue
-        covered = reach(walk["sites"], known.values) == math.prod(shape)
+        end = reach(walk["sites"], known.values)
+        covered = end == math.prod(shape)
         rows = {math.prod(shape[axis:]) for axis in range(1, len(shape) + 1)}
-        for stride in walk["strides"] if len(shape) > 1 or not covered else ():
+        # A flat array or a reshaped one is rightly read in other rows than its own, but then to its very end.
+        excused = covered and (len(shape) == 1 or (forced and walk["reshaped"]))
+        for stride in () if excused else walk["strides"]:
             doubted = [name for name in stride if name not in trusted]
             if doubted and math.prod(known.values[name] for name in stride) not in rows:
                 return f"{start} steps through it in rows of {'*'.join(stride)}", doubted
-        for name in () if covered or forced else walk["sizes"]:
+        doubted = [] if covered or forced else [name for name in walk["sizes"] if name not in trusted]
+        if doubted and len(shape) > 1 and end in shape and not (walk["strides"] or walk["reshaped"]):
+            return f"{start} reads it as one row of {', '.join(doubted)}", doubted
+        for name in doubted:
             # docc hands out numbers in order, so an array's axes cannot hold a number beyond their position.
-            if name not in trusted and known.values[name] not in shape and int(name[2:]) < axes_so_far:
+            if known.values[name] not in shape and int(name[2:]) < axes_so_far:
                 return f"{start} walks it by {name}", [name]
     return None

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphkiln_compiler.errors import ArgumentError
 from graphkiln_compiler.sizes.bindings import Shape
-from graphkiln_compiler.sizes.formulas import evaluate, reach, show_shape
+from graphkiln_compiler.sizes.formulas import Site, evaluate, reach, show_shape
 
 
 def result_shape(name: str, facts: Mapping[str, Any], values: Mapping[str, int], requested: Shape | None) -> Shape:
@@ -24,9 +24,17 @@ def result_shape(name: str, facts: Mapping[str, Any], values: Mapping[str, int],
 
 def _found(facts: Mapping[str, Any], values: Mapping[str, int]) -> Shape | None:
     shapes = [tuple(max(0, evaluate(size, values)) for size in shape) for shape in facts["shapes"]]
-    if facts["branches"] and len(set(shapes)) > 1:
+    paths: dict[int, list[Site]] = {}
+    for site in facts["sites"]:
+        paths.setdefault(site["path"], []).append(site)
+    always = reach(paths.pop(0, []), values)
+    counts = {max(always, count) for sites in paths.values() if (count := reach(sites, values))} or {always}
+    if len(set(shapes)) > 1 and (facts["branches"] or len(counts) > 1):
         return None
-    written = reach(facts["sites"], values)
-    if shapes and math.prod(widest := max(shapes, key=math.prod)) >= written:
+    if shapes and math.prod(widest := max(shapes, key=math.prod)) >= max(counts):
         return widest
-    return (written,) if written or (facts["complete"] and facts["sites"]) else None
+    written = counts.pop()
+    # A condition that fails at the end of a loop may hold anywhere before it, where `reach` does not look.
+    if reach([site | {"when": []} for site in facts["sites"] if site["loops"]], values) > written:
+        return None
+    return (written,) if not counts and (written or (facts["complete"] and facts["sites"])) else None

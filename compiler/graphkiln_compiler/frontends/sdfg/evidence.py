@@ -6,9 +6,9 @@
     views         array: the shape of a dense, C-ordered view of it; null for a leading size that may be a prefix's
     layouts       array: shapes that transposed or broadcast views imply; they can only speak against other evidence
     walks         array with neither a declared shape nor a view: the "sizes" that bound its indices, the products of
-                  sizes that are its "strides", and the "sites" that access it
+                  sizes that are its "strides", the "sites" that access it, and whether a view may have "reshaped" it
     results       result: the "shapes" of dense views of it, whether "branches" choose among them, the "sites" that
-                  write it, and whether that list is "complete"
+                  write it, and whether those are "complete", so that they give its exact element count
     unused        sizes that nothing reads
     scalar_sizes  integer arguments that stood in for sizes of equal value, in docc 0.0.8
 """
@@ -57,7 +57,7 @@ def signature(
         "declared": declared,
         "views": views,
         "layouts": {name: shapes[name][1] for name in walked if shapes[name][1]},
-        "walks": {name: _walk(survey, survey.accesses[arrays[name]], sizes) for name in walked},
+        "walks": {name: _walk(survey, arrays[name], sizes, state) for name in walked},
         "results": {n: _result(survey, arrays[n], state.layouts.get(n, {}), declared.get(n)) for n in results},
         "unused": [name for name in sizes if name not in state.variables.looked_up and name not in stated],
         "scalar_sizes": [name for name in integers if old_numbering and name not in sizes],
@@ -169,13 +169,15 @@ def _sites(survey: Survey, accesses: list[Access]) -> tuple[list[Site], bool]:
     return kept, len(sites) == len(accesses) and len(kept) < MAX_FACTS
 
 
-def _walk(survey: Survey, accesses: list[Access], sizes: list[str]) -> dict[str, Any]:
+def _walk(survey: Survey, buffer: Buffer, sizes: list[str], state: State) -> dict[str, Any]:
+    accesses = survey.accesses[buffer]
     bounds = set().union(*[walked_sizes(survey, access) for access in accesses])
     strides = set().union(*[walked_strides(access, sizes) for access in accesses])
     return {
         "sizes": [name for name in sizes if name in bounds],
         "strides": [list(stride) for stride in sorted(strides)[:MAX_FACTS]],
         "sites": _sites(survey, accesses)[0],
+        "reshaped": buffer in state.viewed_by_reference,
     }
 
 
@@ -198,4 +200,6 @@ def _result(
     if not shapes and writes and all(access.index == ZERO for access in writes):
         return {"shapes": [[]], "branches": False, "sites": [], "complete": True}
     sites, complete = _sites(survey, writes)
+    # Under a condition or a remainder, the highest index need not be at the end of a loop.
+    complete &= bool(shapes) or not any(site["when"] or "rem" in json.dumps(site["index"]) for site in sites)
     return {"shapes": _distinct(shapes), "branches": branches, "sites": sites, "complete": complete}

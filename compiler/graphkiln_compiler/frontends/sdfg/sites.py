@@ -26,6 +26,7 @@ class Access:
     conditions: tuple[tuple[Expr, bool], ...]
     writes: bool
     regular: bool  # false where a jump may cut a loop short, or a pointer may mean another array
+    path: int  # 0 if every run gets here; otherwise it tells apart the stretches that a branch or a `return` may skip
 
 
 class Survey:
@@ -36,13 +37,22 @@ class Survey:
         self._loops: tuple[tuple[Var, Index], ...] = ()
         self._conditions: tuple[tuple[Expr, bool], ...] = ()
         self._regular = True
+        self._path = self._paths = 0
+        self._returns = 0
         self._block(body)
 
     def _block(self, body: Block) -> None:
         saved = self._loops, self._conditions, self._regular
+        path = self._path
         for statement in body:
+            returns = self._returns
             self._statement(statement)
             self._loops, self._conditions, self._regular = saved
+            self._path = path = path if self._returns == returns else self._new_path()
+
+    def _new_path(self) -> int:
+        self._paths += 1
+        return self._paths
 
     def _statement(self, s: Statement) -> None:
         if isinstance(s, Let):
@@ -61,7 +71,10 @@ class Survey:
             outer = self._conditions
             for holds, body in ((True, s.then), (False, s.orelse)):
                 self._conditions = (*outer, (s.condition, holds))
+                self._path = self._path if self._loops else self._new_path()
                 self._block(body)
+        elif isinstance(s, Jump):
+            self._returns += s.kind == "return"
         elif isinstance(s, Alias):
             self._aliases[s.buffer] = s.choices
         elif isinstance(s, MatMul):
@@ -82,7 +95,7 @@ class Survey:
         for target in self._aliases.get(buffer, (buffer,)):
             if target in self.accesses:
                 regular = self._regular and target is buffer
-                self.accesses[target].append(Access(at, self._loops, self._conditions, writes, regular))
+                self.accesses[target].append(Access(at, self._loops, self._conditions, writes, regular, self._path))
 
     def formula(self, value: Expr) -> Formula:
         """`value` in terms of the kernel's arguments. Raises NotAFormula."""
@@ -108,7 +121,7 @@ class Survey:
                 indirect.update(mentioned([formula]))
         for loop in [loop for loop in loops if loop[2] == "both"][MAX_OPEN_ENDS:]:
             loop[2] = "last"
-        return {"loops": loops[::-1], "when": when, "index": at}
+        return {"loops": loops[::-1], "when": when, "index": at, "path": access.path}
 
 
 def _breaks(body: Block) -> bool:

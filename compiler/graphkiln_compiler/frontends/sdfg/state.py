@@ -21,7 +21,7 @@ from graphkiln_compiler.frontends.sdfg.variables import Variables, convert
 from graphkiln_compiler.ir.builder import Builder
 from graphkiln_compiler.ir.expressions import Const, Expr, Load
 from graphkiln_compiler.ir.index import ZERO, Index
-from graphkiln_compiler.ir.types import I64, DType
+from graphkiln_compiler.ir.types import I64, Buffer, DType
 
 Layout = tuple[tuple[Index, ...], tuple[Index, ...], Index]  # shape, strides, offset
 
@@ -36,6 +36,7 @@ class State:
         self.in_branch = False
         # Each tensor memlet on an argument itself, and whether one was in a branch: evidence of shapes.
         self.layouts: dict[str, dict[Layout, bool]] = {}
+        self.viewed_by_reference: set[Buffer] = set()
         self._flow = flow
         self._fixed: dict[str, Index] = {}
 
@@ -57,6 +58,8 @@ class State:
         if name in self._flow.initial and self._flow.used[memlet] is self._flow.initial[name]:
             seen = self.layouts.setdefault(name, {})
             seen[layout] = self.in_branch or seen.get(layout, False)
+        elif memlet in self._flow.used:
+            self.viewed_by_reference.update(b for region in self.memory.pointer(memlet).regions for b in region.buffers)
         return layout
 
     def array_layout(self, kind: Type) -> Layout:

@@ -1,0 +1,179 @@
+"""Sizes and result shapes: the right answer, or an error that says what to send."""
+
+import re
+
+import numpy as np
+import pytest
+
+from graphkiln_compiler.errors import ArgumentError
+from graphkiln_compiler.sizes import Resolver
+from tests.sdfg import graphs as g
+from tests.sdfg.producer import export
+from tests.support.kernels import interpret, prepare, run_native
+
+STAGES = pytest.mark.parametrize("expand", [False, True], ids=["parsed", "expanded"])
+SCALED_ROWS = "def f(x, w):\n    return np.sum(x * w, axis=1)"
+PRODUCT = "def f(a, b):\n    return a @ b"
+TWO_SUMS = """
+def f(a, b, c):
+    s = 0.0
+    for i in range(a.shape[0]):
+        s += a[i]
+    for i in range(b.shape[0]):
+        s += b[i]
+    return s + c[0]
+"""
+
+
+def traced(source, expand=False, **shapes):
+    return export(source, {name: np.ones(s) if isinstance(s, tuple) else s for name, s in shapes.items()}, expand)[0]
+
+
+def resolve(text, scalars=None, requested=None, exact=False, dims=None, **shapes):
+    return Resolver(prepare(text, dims=dims).signature).resolve(shapes, scalars or {}, requested or {}, exact)
+
+
+def asked_for(error):
+    return re.search(r"send (.*) with the arguments", str(error))[1].split(", ")
+
+
+@STAGES
+@pytest.mark.parametrize(("rows", "columns"), [(8, 8), (1, 13), (13, 7), (5, 1), (0, 3), (400, 500)])
+def test_a_kernel_runs_on_any_shape_at_worst_once_told(expand, rows, columns):
+    text = traced(SCALED_ROWS, expand, x=(7, 13), w=(13,))
+    rng = np.random.default_rng(0)
+    inputs = {"x": rng.random((rows, columns)), "w": rng.random(columns)}
+    try:
+        results = run_native(text, inputs)
+    except ArgumentError as error:
+        assert expand
+        results = run_native(text, inputs | {name: {"_s0": rows, "_s1": columns}[name] for name in asked_for(error)})
+    assert results["_docc_ret_0"].shape == (rows,)
+    np.testing.assert_allclose(results["_docc_ret_0"], inputs["x"] @ inputs["w"])
+
+
+@STAGES
+def test_sizes_that_fit_the_numbering_but_not_the_loops(expand):
+    text = traced(TWO_SUMS, expand, a=(8,), b=(8,), c=(3,))
+    assert interpret(text, {"a": np.ones(5), "b": np.ones(5), "c": np.ones(9)})["_docc_ret_0"] == 11
+    with pytest.raises(ArgumentError, match=r"array 'b' has shape \(8\).*_s0 = 3"):
+        resolve(text, a=(3,), b=(8,), c=(8,))
+
+
+@STAGES
+def test_a_broadcast_operand_must_fit(expand):
+    text = traced(SCALED_ROWS, expand, x=(7, 13), w=(13,))
+    for wrong in ((7,), (20,), (7, 13)):
+        with pytest.raises(ArgumentError):
+            resolve(text, x=(7, 13), w=wrong)
+
+
+def test_matrices_in_the_wrong_orientation():
+    text = traced(PRODUCT, a=(7, 5), b=(5, 3))
+    sizes = resolve(text, a=(2, 9), b=(9, 4))
+    assert (sizes.values, sizes.guessed) == ({"_s0": 2, "_s1": 9, "_s2": 4}, {"_s0", "_s1", "_s2"})
+    for b in ((4, 9), (2, 4)):
+        with pytest.raises(ArgumentError, match="array 'b'"):
+            resolve(text, a=(2, 9), b=b)
+
+
+@STAGES
+def test_a_graph_traced_in_fortran_order_is_not_run_on_a_guess(expand):
+    text, _ = export("def f(x):\n    return np.sum(x, axis=0)", {"x": np.ones((7, 13), order="F")}, expand)
+    with pytest.raises(ArgumentError, match="array 'x'"):
+        resolve(text, x=(7, 13))
+
+
+def test_a_reshaped_argument_is_no_objection():
+    text = traced("def f(x):\n    return np.reshape(x, (x.shape[1], x.shape[0])) * 2.0", x=(7, 13))
+    assert resolve(text, x=(3, 4)).shapes == {"_docc_ret_0": (4, 3)}
+
+
+@STAGES
+def test_a_walk_over_part_of_an_array_is_fine_where_the_numbering_has_no_choice(expand):
+    text = traced("def f(a, b):\n    for i in range(a.shape[0]):\n        b[i] = a[i]", expand, a=(3,), b=(8,))
+    assert resolve(text, a=(4,), b=(9,)).values == {"_s0": 4, "_s1": 9}
+
+
+def test_exact_takes_views_and_refuses_guesses():
+    assert resolve(traced(SCALED_ROWS, x=(7, 13), w=(13,)), exact=True, x=(4, 4), w=(4,)).guessed == set()
+    with pytest.raises(ArgumentError) as caught:
+        resolve(traced(PRODUCT, a=(7, 5), b=(5, 3)), {"_s1": 9}, exact=True, a=(2, 9), b=(9, 4))
+    assert asked_for(caught.value) == ["_s0", "_s2"]
+
+
+def test_declared_dims_end_all_guessing():
+    text, dims = traced(PRODUCT, a=(7, 5), b=(5, 3)), {"a": ("_s0", "_s1"), "b": ("_s1", "_s2")}
+    assert resolve(text, dims=dims, exact=True, a=(6, 6), b=(6, 1)).shapes == {"_docc_ret_0": (6, 1)}
+    assert prepare(text, dims=dims).signature.arguments[1].shape == ("_s1", "_s2")
+    with pytest.raises(ArgumentError, match=r"'b' has shape \(5, 1\).*_s1 = 6 \(from 'a'\)"):
+        resolve(text, dims=dims, a=(6, 6), b=(5, 1))
+    for wrong in ({"c": ("_s0",)}, {"a": ("rows",)}, {"a": ("1 +",)}, {"a": ("-1",)}):
+        with pytest.raises(ArgumentError, match="dims"):
+            prepare(text, dims=wrong)
+
+
+def test_sent_sizes_must_agree_with_a_view():
+    text = traced(SCALED_ROWS, x=(7, 13), w=(13,))
+    assert resolve(text, {"_s0": 2, "_s1": 3}, x=(6,), w=(3,)).shapes == {"_docc_ret_0": (2,)}
+    for scalars in ({"_s0": 1}, {"_s0": 3, "_s1": 2}, {"_s0": -1}):
+        with pytest.raises(ArgumentError, match="_s0"):
+            resolve(text, scalars, x=(2, 3), w=(3,))
+    with pytest.raises(ArgumentError, match="missing argument: w"):
+        resolve(text, x=(2, 3))
+
+
+def test_a_size_that_nothing_reads_is_not_asked_for():
+    text = traced("def f(x, p):\n    return x[p]", x=(9,), p=np.zeros(4, np.int64))
+    assert resolve(text, x=(6,), p=(6,)).shapes == {"_docc_ret_0": (6,)}
+
+
+def test_a_flat_result_takes_a_shape_of_the_same_count():
+    text = traced("def f(x):\n    return x[1:, :] * 2.0", True, x=(7, 13))
+    assert resolve(text, x=(4, 5)).shapes == {"_docc_ret_0": (15,)}
+    assert resolve(text, requested={"_docc_ret_0": (3, 5)}, x=(4, 5)).shapes == {"_docc_ret_0": (3, 5)}
+    for shape in ((4, 5), (2, 5)):
+        with pytest.raises(ArgumentError, match="writes 15 elements"):
+            resolve(text, requested={"_docc_ret_0": shape}, x=(4, 5))
+
+
+@STAGES
+@pytest.mark.parametrize(
+    "body",
+    [
+        "    if x[0] > 0.0:\n        return x * 2.0\n    return y * 2.0",
+        "    n = 0\n    for i in range(3):\n        if x[i] > y[i]:\n            n += 1\n    return np.ones(n)",
+    ],
+)
+def test_a_result_whose_size_depends_on_data_must_be_given(expand, body):
+    text = traced(f"def f(x, y):\n{body}", expand, x=(3,), y=(5,))
+    with pytest.raises(ArgumentError, match=r"send shape\._docc_ret_0"):
+        resolve(text, x=(3,), y=(5,))
+    inputs = {"x": np.ones(3), "y": np.zeros(5)}
+    assert interpret(text, inputs, {"_docc_ret_0": (3,)})["_docc_ret_0"].all()
+
+
+WRITE = g.copy("_docc_ret_0[i]", "1.0")
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [
+        g.loop("t", "0", "(t < n)", "4 + t", g.loop("i", "t", "And((i < n), (i < 4 + t))", "1 + i", WRITE)),
+        g.loop("i", "-1 + n", "(-1 < i)", "-1 + i", WRITE),
+        g.count("t", "n", g.count("i", "n - t", WRITE)),
+    ],
+    ids=["tiled", "backward", "triangular"],
+)
+def test_the_element_count_comes_from_the_loops(nest):
+    text = g.graph({"n": "int64", "_docc_ret_0": "*float64"}, {"i": "int64", "t": "int64"}, nest)
+    assert resolve(text, {"n": 10}).shapes == {"_docc_ret_0": (10,)}
+
+
+def test_a_guarded_write_is_not_counted_to_the_end_of_its_loop():
+    text = g.graph(
+        {"n": "int64", "_docc_ret_0": "*float64"}, {"i": "int64"}, g.count("i", 99, g.when("(i < n)", WRITE))
+    )
+    with pytest.raises(ArgumentError, match=r"send shape\._docc_ret_0"):
+        resolve(text, {"n": 10})
+    assert resolve(text, {"n": 10}, {"_docc_ret_0": (10,)}).shapes == {"_docc_ret_0": (10,)}
