@@ -6,6 +6,7 @@ from dataclasses import replace
 from graphkiln_compiler.analysis.effects import mark_pointers
 from graphkiln_compiler.analysis.facts import Arguments, Facts
 from graphkiln_compiler.codegen.target import Target
+from graphkiln_compiler.cubes import split_barriers
 from graphkiln_compiler.ir.index import index
 from graphkiln_compiler.ir.statements import Block, Kernel
 from graphkiln_compiler.ir.types import Var
@@ -16,6 +17,7 @@ from graphkiln_compiler.passes.guard import check_everything, guard
 from graphkiln_compiler.passes.hoist import hoist
 from graphkiln_compiler.passes.inline import inline
 from graphkiln_compiler.passes.parallelize import parallelize
+from graphkiln_compiler.passes.prefetch import prefetch
 from graphkiln_compiler.passes.products import expand_products
 from graphkiln_compiler.passes.prune import prune
 from graphkiln_compiler.passes.reshape_loops import reshape_loops
@@ -32,6 +34,7 @@ def optimize(
     kernel: Kernel, target: Target, math: str, watch: Watch | None = None, sizes: frozenset[Var] = frozenset()
 ) -> Kernel:
     """`watch` sees the kernel after each step. `sizes` are the parameters that are dimensions of arrays."""
+    kernel = split_barriers(kernel)
     fast = math == "fast"
     arguments = Arguments(kernel)
     facts = Facts(arguments)
@@ -64,6 +67,7 @@ def optimize(
     body = step("hoist", hoist(body, facts, fast))
     body = step("vectorize", vectorize(body, facts, target, fast))
     body = step("parallelize", parallelize(body, facts, target, fast))
+    body = step("prefetch", prefetch(body))
     assumptions = tuple(arguments.assumptions)
     fallback = simplify(check_everything(plain, facts, kernel.extents), arguments.vars) if assumptions else ()
     return replace(kernel, body=body, assumptions=assumptions, fallback=fallback)

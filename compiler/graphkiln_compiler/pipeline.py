@@ -89,7 +89,9 @@ def build(prepared: Prepared) -> Artifacts:
 
 def size_parameters(kernel: Kernel, signature: Signature) -> frozenset[Var]:
     pairs = zip(kernel.params, signature.arguments, strict=True)
-    return frozenset(param for param, argument in pairs if argument.role == "size" and isinstance(param, Var))
+    sizes = (param for param, argument in pairs if argument.role == "size" and isinstance(param, Var))
+    # A launch's strides are sizes too, and may well be 0.
+    return frozenset(() if signature.format == "cubecl" else sizes)
 
 
 def _manifest(prepared: Prepared, name: str) -> dict[str, Any]:

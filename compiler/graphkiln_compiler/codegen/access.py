@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from graphkiln_compiler.codegen.frame import Frame, Memory, Value
+from graphkiln_compiler.codegen.streaming import try_streaming
 from graphkiln_compiler.codegen.text import suffix, value_type
 from graphkiln_compiler.codegen.values import evaluate, in_first_lane, integer, operate, ramp, varies, widened
 from graphkiln_compiler.ir.index import Index
@@ -116,7 +117,15 @@ def store(f: Frame, s: Store) -> None:
         address = _Address("private", memory.pointer)
     else:
         memory, address = f.memory[s.buffer], _address(f, s.buffer, s.index)
-    update(f, address, memory, evaluate(f, s.value), s.buffer.dtype, s.combine)
+    dtype, value = s.buffer.dtype, evaluate(f, s.value)
+    streams = s.buffer in f.context.streamed and f.streaming != "false" and address.form == "forward"
+    if streams and dtype is not BOOL and f.lanes * dtype.size >= 16:
+        stored = try_streaming(f, value_type(dtype, f.lanes), widened(f, value, dtype), address.pointer)
+        with f.scope():
+            _write(f, address, memory, value, dtype)
+        f.join(stored)
+    else:
+        update(f, address, memory, value, dtype, s.combine)
 
 
 def update(f: Frame, address: _Address, memory: Memory, value: Value, dtype: DType, combine: str | None) -> None:

@@ -35,6 +35,7 @@ class Context:
     fast: bool  # math
     plain: bool = False  # the fallback: it has no assumptions to lean on, and is quick to compile rather than to run
     outlined_math: bool = False
+    streamed: frozenset[Buffer] = frozenset()  # written past the caches, when the arguments are large
 
 
 @dataclass
@@ -61,6 +62,7 @@ class Frame:
     mask: str | None = None  # None if every lane runs
     loops: list[LoopExits] = field(default_factory=list)
     partials: dict[Buffer, Memory] = field(default_factory=dict)  # each lane's share of the reductions into cells
+    streaming: str = "false"  # whether they are
     stack_bytes: int = 0
     slots: list[str] = field(default_factory=list)
     _known: dict[str, str] = field(default_factory=dict)

@@ -43,10 +43,9 @@ def group_at(f: Frame, block: Block, start: int) -> Group | None:
         if gap is None or not 0 <= gap < stride or gap in members:
             break
         members[gap] = s
-    # Without cheap masks, a gap costs more than lane-by-lane access does.
+    # Without cheap masks, a gap costs more than lane-by-lane access does, and AVX mishandles constant masks.
     whole = len(members) == stride and f.mask is None
-    target = f.context.module.target
-    return Group(stride, members) if whole or target.has_masks or buffer.dtype.size >= 4 else None
+    return Group(stride, members) if whole or f.context.module.target.has_masks else None
 
 
 def _shuffle(f: Frame, kind: str, a: str, b: str, picks: Iterable[int]) -> str:

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from graphkiln_compiler.analysis.costs import code_size
-from graphkiln_compiler.codegen import allocation, runtime
+from graphkiln_compiler.codegen import allocation, runtime, streaming
 from graphkiln_compiler.codegen.access import stored_as
 from graphkiln_compiler.codegen.frame import Context, Frame, Value, new_frame
 from graphkiln_compiler.codegen.statements import write_body
 from graphkiln_compiler.codegen.target import Target
 from graphkiln_compiler.codegen.text import Module, value_type
 from graphkiln_compiler.codegen.values import evaluate, exactly, integer
-from graphkiln_compiler.ir.index import index
+from graphkiln_compiler.ir.index import ZERO, index
 from graphkiln_compiler.ir.statements import Fault, Kernel
 from graphkiln_compiler.ir.types import BOOL, Buffer
 
@@ -21,6 +21,7 @@ def write_module(kernel: Kernel, symbol: str, target: Target, fast: bool) -> str
     module = Module(target)
     positions = {param.name or "": position for position, param in enumerate(kernel.params)}
     context = Context(module, positions, fast, outlined_math=code_size(kernel.body) > _INLINED_SIZE)
+    context = replace(context, streamed=streaming.streamed_buffers(kernel.body, target))
     f = _open(context, "body", kernel)
     _check_arguments(f, kernel)
     if kernel.assumptions:
@@ -29,6 +30,9 @@ def write_module(kernel: Kernel, symbol: str, target: Target, fast: bool) -> str
         fallback.finish()
         with f.failing(_any_assumption_fails(f, kernel)):
             f.leave(f.fn.call("i32", "fallback", [("ptr", "%state"), ("ptr", "%args")]))
+    if context.streamed:
+        size = sum((index(p.length) * p.dtype.size for p in kernel.params if isinstance(p, Buffer)), ZERO)
+        f.streaming = integer(f, "icmp ugt", evaluate(f, size), Value(str(streaming.STREAM_ABOVE))).text
     write_body(f, kernel.body)
     f.finish()
     runtime.define_entry(module, symbol, "body")

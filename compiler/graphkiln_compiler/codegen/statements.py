@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from graphkiln_compiler.analysis.costs import code_size
 from graphkiln_compiler.analysis.dependences import body_accesses
 from graphkiln_compiler.analysis.effects import jumps, leaves_early, users
-from graphkiln_compiler.codegen import access, allocation, atomics, checks, interleaved, tasks
+from graphkiln_compiler.codegen import access, allocation, atomics, checks, interleaved, streaming, tasks
 from graphkiln_compiler.codegen.frame import Frame, LoopExits, Value
 from graphkiln_compiler.codegen.values import constant, evaluate, integer, ramp, widened
 from graphkiln_compiler.ir import statements as ir
@@ -215,7 +215,7 @@ def _vector_range(f: Frame, loop: ir.For, begin: Value, end: Value) -> None:
     count = loop.count.constant
     if count is not None and count % lanes == 0 and (loop.schedule.work is not None or begin.text == "0"):
         return _vectors(f, loop, begin, end, lanes, masked=False)
-    if not (target.has_masks and code_size(loop.body) > _MASKED_THROUGHOUT):
+    if loop.schedule.registers > 1 or not (target.has_masks and code_size(loop.body) > _MASKED_THROUGHOUT):
         spare = integer(f, "and", integer(f, "sub", end, begin), Value(str(lanes - 1)))
         middle = integer(f, "sub", end, spare)
         with f.when(integer(f, "icmp slt", begin, end).text):
@@ -235,6 +235,7 @@ def _vectors(f: Frame, loop: ir.For, begin: Value, end: Value, lanes: int, maske
         with _turns(f, begin, end, lanes) as (counter, _):
             f.bind(loop.var, counter)
             f.mask = _first_lanes(f, integer(f, "sub", end, counter).text) if masked else None
+            streaming.prefetch(f, loop.schedule.prefetch)
             f.loops.append(LoopExits("", _mask_slot(f) if leaves_early(loop) else ""))
             write_block(f, loop.body)
             f.loops.pop()
@@ -251,5 +252,7 @@ def _first_lanes(f: Frame, remaining: str) -> str:
         bits = f.fn.emit(f"lshr i64 -1, {f.fn.emit(f'sub i64 64, {count}')}")
         bits = bits if f.lanes == 64 else f.fn.emit(f"trunc i64 {bits} to i{f.lanes}")
         return f.fn.emit(f"bitcast i{f.lanes} {bits} to {f.mask_type}")
+    # LLVM 22 turns the all-false half of a constant mask into a plain load on AVX, so it must not see the count.
+    count = f.fn.emit(f'call i64 asm "", "=r,0"(i64 {count})')
     narrow = widened(f, Value(f.fn.emit(f"trunc i64 {count} to i32")), I32)
     return f.fn.emit(f"icmp slt <{f.lanes} x i32> {ramp(f.lanes, 1, 'i32')}, {narrow}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from graphkiln_compiler.analysis.effects import effects
-from graphkiln_compiler.codegen import access, allocation
+from graphkiln_compiler.codegen import access, allocation, streaming
 from graphkiln_compiler.codegen.frame import Frame, Value, new_frame
 from graphkiln_compiler.codegen.text import suffix, value_type
 from graphkiln_compiler.codegen.values import evaluate, integer, operate
@@ -43,13 +43,15 @@ def _outline(f: Frame, loop: For, parameters: str) -> tuple[Frame, str]:
     variables, buffers = sorted(effects(loop).uses, key=lambda var: f.ranks[var]), _outer_buffers(loop)
     fields = [(value_type(var.dtype), f.values[var].text) for var in variables]
     fields += [("ptr", access.base_of(f, buffer)) for buffer in buffers]
+    fields += [("i1", f.streaming)] if f.context.streamed.intersection(buffers) and f.streaming != "false" else []
     task = new_frame(f.context, f.fn.fresh(f"{f.fn.name}.task"), f"ptr %context, {parameters}")
     places = (access.element(task, I64, "%context", str(position)) for position in range(len(fields)))
     loaded = [task.fn.emit(f"load {kind}, ptr {at}") for (kind, _), at in zip(fields, places, strict=True)]
     for var, text in zip(variables, loaded, strict=False):
         task.bind(var, Value(text))
-    for buffer, text in zip(buffers, loaded[len(variables) :], strict=True):
+    for buffer, text in zip(buffers, loaded[len(variables) :], strict=False):
         allocation.adopt(task, buffer, text)
+    task.streaming = loaded[-1] if len(loaded) > len(variables) + len(buffers) else "false"
     task.tame, task.lengths, task.counters = f.tame & {*variables}, f.lengths, set(f.counters)
     return task, _record(f, fields)
 
@@ -66,6 +68,8 @@ def spread(f: Frame, loop: For, count: str, write: WriteRange) -> None:
         positive = operate(f, "max", I64, [(Value(count), I64), (Value("0"), I64)])
         count = integer(f, "udiv", integer(f, "add", positive, Value(str(lanes - 1))), Value(str(lanes))).text
     write(task, loop, begin.text, end)
+    if task.streaming != "false":
+        streaming.fence(task)
     task.finish()
     work = evaluate(f, loop.schedule.work).text
     f.pass_on(

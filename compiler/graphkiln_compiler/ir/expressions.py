@@ -14,10 +14,10 @@ What each operation means:
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from graphkiln_compiler.errors import CompilerBug
@@ -80,10 +80,18 @@ class Load:
 Expr: TypeAlias = Var | Const | Index | Op | Load
 
 
+def _to_bfloat16(value: float) -> float:
+    """Importing ml_dtypes for this would take most of a worker's start."""
+    if not math.isfinite(value) or value == 0:
+        return float(value)
+    step = 2.0 ** (max(math.frexp(value)[1], -125) - 8)
+    return math.copysign(float(np.float32(round(value / step) * step)), value)
+
+
 def const(dtype: DType, value: int | float) -> Const:
     if dtype.is_float:
         with np.errstate(over="ignore"):
-            value = float(ml_dtypes.bfloat16(value) if dtype is BF16 else np.dtype(dtype.name).type(value))
+            value = _to_bfloat16(value) if dtype is BF16 else float(np.dtype(dtype.name).type(value))
     else:
         value = int(value != 0) if dtype is BOOL else dtype.wrap(int(value))
     return Const(dtype, value, repr(value))

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, TypeAlias
 
+from graphkiln_compiler.ir.collectives import Barrier, Plane
 from graphkiln_compiler.ir.expressions import Expr
 from graphkiln_compiler.ir.index import Index
 from graphkiln_compiler.ir.types import Buffer, Var
@@ -101,6 +102,7 @@ class Schedule:
     registers: int = 1  # that such a vector spans, to hide an accumulator's latency
     work: Index | None = None  # if set, the loop runs on threads, and this is the rough cost of one iteration
     epilogue: bool = False  # it runs on each block of the matrix product before it, as that block is finished
+    prefetch: tuple[tuple[Buffer, Index], ...] = ()  # elements worth fetching in each turn; they need not exist
     note: str = ""  # why it is not parallel, for people
 
 
@@ -182,7 +184,9 @@ class MatMul:
     beta: Expr
 
 
-Statement: TypeAlias = Let | Store | Atomic | Alloc | Resize | Alias | For | While | If | Jump | Check | MatMul
+Statement: TypeAlias = (
+    Let | Store | Atomic | Alloc | Resize | Alias | For | While | If | Jump | Check | MatMul | Barrier | Plane
+)
 Block: TypeAlias = tuple[Statement, ...]
 
 

@@ -45,7 +45,7 @@ def fold(value: Op, definition: Definition, tame: set[Var], emit: Emit) -> Expr 
             return emit(Op("cast", dtype, (wide,)))
     if name in ("eq", "ne"):
         return _flag_test(value, definition, emit)
-    return _neutral(value, emit)
+    return _clamped_away(value, definition) or _neutral(value, emit)
 
 
 def _is_narrow_parameter(value: Expr, tame: set[Var]) -> bool:
@@ -113,6 +113,13 @@ def _polynomial(name: str, a: Index, b: Index, tame: set[Var]) -> Index | None:
         return None
     result = a + b if name == "add" else a - b if name == "sub" else a * b if name == "mul" else -a
     return result if all(len(m) <= 4 and abs(c) < 1 << 31 for m, c in result.terms.items()) else None
+
+
+def _clamped_away(value: Op, definition: Definition) -> Expr | None:
+    """Traces have no constants, so their producers write one as a clamp to a single value."""
+    made = definition(value.args[0]) if value.name == "fmin" else None
+    low, high = literal(made.args[1]) if made and made.name == "fmax" else None, literal(value.args[-1])
+    return value.args[1] if low is not None and high is not None and low >= high else None
 
 
 def _neutral(value: Op, emit: Emit) -> Expr | None:

@@ -8,6 +8,7 @@ from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.ir.statements import Atomic, Block, Check, For, Let, Statement
 from graphkiln_compiler.passes.snapshot import snapshot
 
+_LABELS = 8
 _WINDOW = 48  # statements that a loop looks back over; it keeps merging linear in the size of the graph
 
 
@@ -19,6 +20,7 @@ class _Item:
     effects: Effects
     body: list[Statement] = field(default_factory=list)
     accesses: Accesses | None = None  # None if it takes no part in merging
+    labels: dict[str, None] = field(default_factory=dict)
 
     def depends_on(self, earlier: "_Item") -> bool:
         defines = isinstance(earlier.first, Let | Atomic) and earlier.first.var in self.effects.uses
@@ -27,6 +29,7 @@ class _Item:
     def absorb(self, later: "_Item") -> None:
         assert self.accesses is not None and later.accesses is not None
         self.body += later.body
+        self.labels |= later.labels
         self.effects.add(later.effects)
         for buffer, group in later.accesses.items():
             self.accesses.setdefault(buffer, {}).update(group)
@@ -35,7 +38,7 @@ class _Item:
         loop = self.first
         if not isinstance(loop, For) or self.accesses is None or len(self.body) == len(loop.body):
             return loop
-        return For(loop.var, loop.count, tuple(self.body), loop.label, space=loop.space)
+        return For(loop.var, loop.count, tuple(self.body), " + ".join(list(self.labels)[:_LABELS]), space=loop.space)
 
 
 def merge(block: Block, facts: Facts, fast: bool) -> Block:
@@ -59,7 +62,7 @@ def _item(s: Statement, facts: Facts, fast: bool) -> _Item:
     if not isinstance(s, For) or not _runs_in_any_order(s, facts, fast):
         return _Item(s, effects(s))
     item = _Item(s, Effects(), [], {})
-    item.absorb(_Item(s, effects(s), list(s.body), body_accesses(s)))
+    item.absorb(_Item(s, effects(s), list(s.body), body_accesses(s), dict.fromkeys(filter(None, s.label.split(" + ")))))
     return item
 
 

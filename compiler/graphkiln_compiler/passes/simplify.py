@@ -193,10 +193,21 @@ class _Simplifier(Rewriter):
         step = self._step(old, value) if old is not None and self.running.get(old) == where else None
         if step:
             self.running[value] = where
+        if not (step or combine):
+            self._drop_overwritten(where)
         self.out.append(Store(buffer, at, *(step or (value, combine))))
         known = self.memory.get(buffer.family, {})
         kept = {p: v for p, v in known.items() if p[0] is buffer and I64.wrap((p[1] - at).constant or 0)}
         self._set(self.memory, buffer.family, kept if combine else kept | {where: value})
+
+    def _drop_overwritten(self, where: Place) -> None:
+        for position in reversed(range(max(0, len(self.out) - _REMEMBERED), len(self.out))):
+            earlier = self.out[position]
+            other = place(earlier)
+            if isinstance(earlier, Store) and other == where:
+                del self.out[position]
+            elif not isinstance(earlier, Let | Store) or (other and other[0].family is where[0].family):
+                return
 
     def _step(self, old: Expr, new: Expr) -> tuple[Expr, str] | None:
         """(x, combiner) if `new` is `combiner(old, x)`."""

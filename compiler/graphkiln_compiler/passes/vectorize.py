@@ -6,7 +6,7 @@ from math import ceil
 
 from graphkiln_compiler.analysis.costs import code_size, operation_cost
 from graphkiln_compiler.analysis.dependences import body_accesses, carried
-from graphkiln_compiler.analysis.effects import cells, effects, own_uses
+from graphkiln_compiler.analysis.effects import cells, own_uses
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.codegen.interleaved import WIDEST_STRIDE
 from graphkiln_compiler.codegen.target import Target
@@ -25,6 +25,7 @@ from graphkiln_compiler.ir.statements import (
     Resize,
     Schedule,
     Statement,
+    Store,
     While,
 )
 from graphkiln_compiler.ir.types import BOOL, I64, Buffer, DType, Var
@@ -35,7 +36,7 @@ _WHILE_TURNS = 8
 _FINISH = 12  # folding a vector of partial results into one
 _SHORT = 6
 _WORTH_A_VERSION = 3
-_CHEAP = 10  # a body this small is limited by its accumulator's latency, so it gets several
+_CHEAP = 40  # instructions in a body that is worth unrolling
 
 
 def vectorize(block: Block, facts: Facts, target: Target, fast: bool) -> Block:
@@ -113,7 +114,7 @@ class _Chooser:
             # Lanes on an outer loop walk memory in a worse order, so they must win clearly.
             nested = any(isinstance(s, For) and s.schedule.lanes > 1 for s in walk(body))
             if cost * (1.5 if nested else 1) < scalar:
-                registers = self._unrolling(loop, lanes, bool(reductions))
+                registers = self._unrolling(loop, lanes)
                 return replace(loop, schedule=Schedule(lanes * registers, registers)), cost
         return replace(loop, body=body, schedule=replace(loop.schedule, note=obstacle or "")), scalar
 
@@ -142,11 +143,16 @@ class _Chooser:
         size = max(min(sizes, default=1), max(sizes, default=1) // 2)
         return min(self.target.vector_bytes // size, 64)
 
-    def _unrolling(self, loop: For, lanes: int, reduces: bool) -> int:
-        accumulates = reduces or any(isinstance(s, For) for s in loop.body)
-        if not accumulates or effects(loop).checks or code_size(loop.body) > _CHEAP:
+    def _unrolling(self, loop: For, lanes: int) -> int:
+        """Several registers at a time hide latency: an accumulator's, and that of a load which the CPU holds back
+        because an earlier store has the same low address bits, as happens between arrays of round sizes."""
+        plain = all(isinstance(s, Let | Store | For | Alloc) for s in walk(loop.body))
+        gathers = _VectorCost(loop.var, lanes, lambda _: 1).block(loop.body) > code_size(loop.body) + lanes
+        if not plain or gathers:
             return 1
-        return next((k for k in (4, 2) if lanes * k <= min(64, self.turns(loop.count))), 1)
+        budget = _CHEAP * (4 if self.target.vector_bytes == 64 else 2)
+        fitting = (k for k in (4, 2) if k * code_size(loop.body) <= budget)
+        return next((k for k in fitting if lanes * k <= min(64, self.turns(loop.count))), 1)
 
 
 def _types(block: Block) -> Iterator[DType]:
