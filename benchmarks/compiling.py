@@ -75,10 +75,12 @@ SCALING: dict[str, tuple[tuple[int, ...], Callable[[int], Nodes]]] = {
 
 
 def scaling_row(client: httpx.Client, what: str, size: int) -> dict[str, Any]:
-    """The median of three compiles. A graph's name is part of its id, so each is cold."""
-    row = {"what": what, "size": size}
+    """The median of three compiles, or one if it is slow. A graph's name is part of its id, so each is cold."""
+    row, nodes = {"what": what, "size": size}, SCALING[what][1](size)
     try:
-        runs = [compile_cold(client, _trace(f"scaling{i}", SCALING[what][1](size))) for i in range(3)]
+        runs = [compile_cold(client, _trace("scaling0", nodes))]
+        if runs[0].seconds < 2:
+            runs += [compile_cold(client, _trace(f"scaling{i}", nodes)) for i in (1, 2)]
     except CompileFailed as error:
         return row | {"detail": str(error)}
     return row | {"seconds": statistics.median(run.seconds for run in runs), "object_bytes": len(runs[0].object)}

@@ -42,7 +42,7 @@ def minimax(xs: Sequence[Real], ys: Sequence[Real], weights: Sequence[Real], ter
             break
         while len(chosen) > terms + 1:
             chosen.pop(0 if sizes[chosen[0]] < sizes[chosen[-1]] else -1)
-    return coefficients
+    return list(coefficients)
 
 
 def fit(f: Curve, weight: Curve, low: Real, high: Real, terms: int, bits: int) -> tuple[list[Real], float]:
