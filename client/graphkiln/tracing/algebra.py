@@ -117,7 +117,9 @@ def along_rows(op: str, x: Operand, *parameters: Operand, scalars: Sequence[Any]
 def reduce(op: str, operand: Operand, axis: Axis, keepdims: bool) -> Tensor:
     (x,) = tensors(operand)
     every = tuple(range(x.ndim))
-    axes = every if axis is None else tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+    axes = (
+        every if axis is None or (not x.ndim and axis in (0, -1)) else tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+    )
     if axes == every[-1:]:
         node = _each_row(op, as_matrix(x))
     elif axes == every:

@@ -123,7 +123,7 @@ def _with_outputs(entries: dict[Node, dict[str, Any]], outputs: Sequence[Output]
     for output in outputs:
         entry = entries[output.node]
         # The format infers dtypes by another rule than NumPy. Where they could differ, a Copy states ours.
-        if dtypes != {output.dtype} or "name" in entry or output.over in entries:
+        if dtypes != {output.dtype} or "name" in entry or "is_inplace" in entry:
             entry = {"id": len(listed), "op": "Copy", "inputs": [entry["id"]], "dtype": _DTYPE_NAMES[output.dtype]}
             listed.append(entry)
         if output.over in entries:

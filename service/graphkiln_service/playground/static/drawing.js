@@ -5,7 +5,8 @@ import { Graph, layout } from "./vendor/dagre.esm.js";
 
 const LINE = 15;
 const LONGEST_LINE = 36;
-const SMALLEST_FIT = 0.6; // below this the text can't be read, and scrolling is better
+const SMALLEST_FIT = 0.7; // below this the text can't be read, and scrolling is better
+const SCROLLED_SCALE = 0.85;
 const ruler = document.createElement("canvas").getContext("2d");
 const pane = byId("graph");
 
@@ -17,8 +18,9 @@ function widthOf(line, index) {
 }
 
 function placed({ nodes, edges }) {
-  const graph = new Graph({ compound: true }).setGraph({ nodesep: 16, ranksep: 30, edgesep: 12, marginx: 14, marginy: 14 });
   const parents = new Set(nodes.map((node) => node.parent));
+  const ranksep = parents.size > 1 ? 34 : 22; // a cluster's title stands above it
+  const graph = new Graph({ compound: true }).setGraph({ nodesep: 16, ranksep, edgesep: 12, marginx: 14, marginy: 18 });
   for (const node of nodes.filter(({ id, kind }) => kind !== "cluster" || parents.has(id))) {
     const width = Math.max(...node.lines.map(widthOf), 40) + 26;
     graph.setNode(node.id, { ...node, width, height: node.lines.length * LINE + 14 });
@@ -71,13 +73,13 @@ export function draw(content) {
       "svg",
       { viewBox: `0 0 ${width} ${height}`, width, height, role: "img", "aria-label": "The graph" },
       svg("marker", tip, svg("path", { d: "M0 0 8 4 0 8z" })),
-      nodes.filter(({ kind }) => kind === "cluster").map(box),
       graph.edges().map((edge) => curve(graph.edge(edge))),
+      nodes.filter(({ kind }) => kind === "cluster").map(box),
       nodes.filter(({ kind }) => kind !== "cluster").map(box),
     ),
   );
   const fit = Math.min((pane.clientWidth - 1) / width, (pane.clientHeight - 1) / height, 1.1);
-  zoom(Math.max(fit, Math.min((pane.clientWidth - 16) / width, 0.85), SMALLEST_FIT));
+  zoom(fit >= SMALLEST_FIT ? fit : SCROLLED_SCALE);
   pane.scrollTo((pane.scrollWidth - pane.clientWidth) / 2, 0);
   pane.querySelector(".faulty")?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }

@@ -10,8 +10,15 @@ function labelOf(line) {
   return text.split("\n");
 }
 
+/** Arguments get the manifest's shapes, and a box doesn't repeat its title as its only operation. */
+function tidied(lines, kind, manifest) {
+  const { dtype, shape } = (kind !== "operation" && manifest.arguments.find(({ name }) => name === lines[0])) || {};
+  if (shape) return [lines[0], `${dtype}[${shape.join(", ")}]`];
+  return lines.filter((line, i) => !i || !lines[0].toLowerCase().startsWith(line));
+}
+
 /** The `dot` artifact, which has one statement to a line. */
-export function fromDot(dot) {
+export function fromDot(dot, manifest) {
   const nodes = [];
   const edges = [];
   const clusters = [];
@@ -22,7 +29,7 @@ export function fromDot(dot) {
     else if (line === "}") clusters.pop();
     else if (cluster ?? node) {
       const kind = cluster ? "cluster" : /^in\d/.test(node) ? "input" : /^out\d/.test(node) ? "output" : "operation";
-      nodes.push({ id: cluster ?? node, lines: labelOf(line), kind, parent: clusters.at(-1) });
+      nodes.push({ id: cluster ?? node, lines: tidied(labelOf(line), kind, manifest), kind, parent: clusters.at(-1) });
       if (cluster) clusters.push(cluster);
     }
   }

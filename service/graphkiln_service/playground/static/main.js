@@ -60,7 +60,7 @@ function showKernel(compiled, dot) {
   editor.showProblems([]);
   showStages([...kernel.timings].filter(([stage]) => !NOT_STAGES.includes(stage)), cached);
   showTab(tab);
-  draw(fromDot(dot));
+  draw(fromDot(dot, kernel.manifest));
 }
 
 function showFailure(error) {

@@ -14,7 +14,11 @@ export const source = { bytes: null, file: null, dims: {}, values: new Map() };
 
 export const graph = () => source.bytes ?? new Blob([editor.text()]);
 
-editor.onEdit(() => Object.assign(source, { bytes: null, file: null }));
+// An edit may replace the whole graph, so what was known of the old one is dropped.
+editor.onEdit(() => {
+  Object.assign(source, { bytes: null, file: null, dims: {} });
+  byId("file-name").textContent = "edited";
+});
 
 async function unpacked(blob) {
   const [first, second] = new Uint8Array(await blob.slice(0, 2).arrayBuffer());

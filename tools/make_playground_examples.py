@@ -1,0 +1,111 @@
+"""Writes the playground's examples, by tracing the functions below with the client and with docc."""
+
+import gzip
+import inspect
+import json
+from pathlib import Path
+
+import numpy as np
+from docc.python import native
+
+import graphkiln as gk
+from graphkiln.graphs import serialize
+
+FOLDER = Path(__file__).parent.parent / "service/graphkiln_service/playground/static/examples"
+
+
+def block(x, update, gamma):
+    x += update
+    return gk.silu(gk.rms_norm(x, gamma)) * 2 + x
+
+
+def attention(q, k, v):
+    return gk.softmax(q @ k.T * 0.125) @ v
+
+
+def swiglu(gate, up):
+    return gk.silu(gate) * up
+
+
+def softmax(x):
+    e = np.exp(x - np.max(x, axis=1, keepdims=True))
+    return e / np.sum(e, axis=1, keepdims=True)
+
+
+def diffuse(steps, u):
+    for _t in range(steps):
+        u[1:-1] = 0.5 * (u[:-2] + u[2:])
+
+
+def running_sum(x):
+    for i in range(1, x.shape[0]):
+        for j in range(x.shape[1]):
+            x[i, j] = x[i, j] + x[i - 1, j]
+
+
+def zeros(*shape, dtype=np.float32):
+    return np.zeros(shape, dtype)
+
+
+def entry(function, file, title, about, **more):
+    python = inspect.getsource(function).splitlines()
+    return {"name": file.partition(".")[0], "file": file, "title": title, "about": about, "python": python, **more}
+
+
+def write_trace(file, graph):
+    """A node takes two lines where one would not fit the source pane."""
+    lines = []
+    for node in graph["nodes"]:
+        fields = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in node.items()]
+        lines.append(" {" + fields[0])
+        for field in fields[1:]:
+            if len(lines[-1]) + len(field) > 54:
+                lines[-1:] = [lines[-1] + ",", "  " + field]
+            else:
+                lines[-1] += ", " + field
+        lines[-1] += "},"
+    head = f'{{"format": "trace", "name": "{graph["name"]}", "nodes": [\n'
+    (FOLDER / file).write_text(head + "\n".join(lines).rstrip(",") + "\n]}\n")
+
+
+def traced(function, arguments, title, about):
+    file = f"{function.__name__}.json"
+    write_trace(file, gk.Client().jit(function).graph(*arguments))
+    return entry(function, file, f"{title} (trace)", f"{about} Traced by the Python client from:")
+
+
+def parsed(function, arguments, title, about, **values):
+    data, dims = serialize(native(function), arguments)
+    # The debug information names this script by its full path.
+    data = data.replace(json.dumps(__file__).encode(), json.dumps(Path(__file__).name).encode())
+    file = f"{function.__name__}.json.gz"
+    (FOLDER / file).write_bytes(gzip.compress(data, mtime=0))
+    dims = {name: ",".join(shape) for name, shape in dims.items()}
+    return entry(function, file, f"{title} (SDFG)", f"{about} Parsed by docc from:", dims=dims, values=values)
+
+
+def with_mistakes():
+    graph = gk.Client().jit(attention).graph(zeros(8, 64), zeros(8, 64), zeros(8, 64))
+    nodes = {node.get("name", node["op"]): node for node in graph["nodes"]}
+    nodes["k"]["cols"], nodes["Softmax"]["op"] = 32, "Sofmax"
+    write_trace("mistakes.json", graph)
+    about = "Attention with a wrong width and a misspelt op. Click a problem or a red node, and mend it."
+    return {"name": "mistakes", "file": "mistakes.json", "title": "A graph with mistakes (trace)", "about": about}
+
+
+def main():
+    rows, half = zeros(8, 1024), zeros(8, 4096, dtype=gk.bfloat16)
+    examples = [
+        traced(block, (rows, rows.copy(), zeros(1024)), "Residual, norm, SiLU", "Five ops, for any number of rows."),
+        traced(attention, [zeros(8, 64) for _ in "qkv"], "Attention", "Two matrix products around a softmax."),
+        traced(swiglu, (half, half.copy()), "SwiGLU in bfloat16", "Stored in 16 bits, computed in 32."),
+        parsed(softmax, (zeros(4, 10),), "Softmax in NumPy", "Five array operations that fuse row by row."),
+        parsed(diffuse, (3, zeros(10)), "Stencil in time", "Each step needs the last one.", steps=10, _s0=4096),
+        parsed(running_sum, (zeros(4, 10),), "Running sum", "Rows depend on each other, and columns don't."),
+        with_mistakes(),
+    ]
+    (FOLDER / "index.json").write_text(json.dumps(examples, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
