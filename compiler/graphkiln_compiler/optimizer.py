@@ -42,32 +42,36 @@ def optimize(
     def tidy(block: Block) -> Block:
         return prune(simplify(block, arguments.vars), facts)
 
-    def step(name: str, block: Block) -> Block:
+    def step(name: str, result: Block, cleanup: Callable[[Block], Block] = tidy) -> Block:
+        result = result if result == body else cleanup(result)
         if watch:
-            watch(name, replace(kernel, body=block, assumptions=tuple(arguments.assumptions), fallback=plain))
-        return block
+            watch(name, replace(kernel, body=result, assumptions=tuple(arguments.assumptions), fallback=plain))
+        return result
 
     mark_pointers(kernel.body)
     # The fallback branches off here, before anything is assumed.
-    plain = tidy(expand_products(kernel.body, fast))
-    body = step("simplify", plain)
+    body = plain = tidy(expand_products(kernel.body, fast))
+    body = step("simplify", body)
     for size in sorted(sizes, key=lambda var: var.order):
         facts.assume(index(size) - 1)
-    body = step("recover indices", simplify(uncollapse(widen(body, facts), facts), arguments.vars))
+    body = step("recover indices", uncollapse(widen(body, facts), facts))
     # Guards come ahead of fusion, which shrinks and removes the allocations that they measure against.
-    body = step("guard", tidy(guard(body, facts, kernel.extents, sizes)))
+    # They also assume that loops are not empty, after which it pays to prune again, even if nothing changed.
+    guarded = guard(body, facts, kernel.extents, sizes)
+    body = step("guard", tidy(guarded) if arguments.assumptions or guarded != body else body, cleanup=tuple)
     body = step("find products", find_products(body, facts) if fast else body)
-    body = step("fuse", tidy(fuse(body, facts, fast)))
+    body = step("fuse", fuse(body, facts, fast))
     # Inlining repeats work, so it gets only what merging could not remove.
-    body = step("inline", tidy(inline(body, facts)))
-    body = step("fuse again", tidy(fuse(body, facts, fast)))
-    body = step("reuse", tidy(reuse(body, facts)))
-    body = step("reshape loops", tidy(reshape_loops(attach_epilogues(body, facts), facts)))
+    merged = body
+    body = step("inline", inline(body, facts))
+    body = step("fuse again", body if body == merged else fuse(body, facts, fast))
+    body = step("reuse", reuse(body, facts))
+    body = step("reshape loops", reshape_loops(attach_epilogues(body, facts), facts))
     # Hoisting turns elements that a loop accumulates into into cells, which are all that lanes can reduce into.
-    body = step("hoist", hoist(body, facts, fast))
-    body = step("vectorize", vectorize(body, facts, target, fast))
-    body = step("parallelize", parallelize(body, facts, target, fast))
-    body = step("prefetch", prefetch(body))
+    body = step("hoist", hoist(body, facts, fast), cleanup=tuple)
+    body = step("vectorize", vectorize(body, facts, target, fast), cleanup=tuple)
+    body = step("parallelize", parallelize(body, facts, target, fast), cleanup=tuple)
+    body = step("prefetch", prefetch(body), cleanup=tuple)
     assumptions = tuple(arguments.assumptions)
     fallback = simplify(check_everything(plain, facts, kernel.extents), arguments.vars) if assumptions else ()
     return replace(kernel, body=body, assumptions=assumptions, fallback=fallback)

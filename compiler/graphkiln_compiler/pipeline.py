@@ -1,8 +1,10 @@
 """The whole road from a graph's bytes to its artifacts. Importing this loads LLVM."""
 
+import gc
 import importlib
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -46,6 +48,18 @@ class Artifacts:
     timings: dict[str, float]  # seconds in each stage
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """The cycle collector would walk the growing IR again and again, for over half of a large graph's compile."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class _Stopwatch:
     def __init__(self) -> None:
         self.laps: dict[str, float] = {}
@@ -56,6 +70,7 @@ class _Stopwatch:
         self.laps[stage], self._last = now - self._last, now
 
 
+@_without_collections()
 def prepare(data: bytes, options: Options, limits: Limits) -> Prepared:
     watch = _Stopwatch()
     target = resolve(options.target)
@@ -66,6 +81,7 @@ def prepare(data: bytes, options: Options, limits: Limits) -> Prepared:
     return Prepared(identity, kernel, signature, target, options.math, watch.laps)
 
 
+@_without_collections()
 def build(prepared: Prepared) -> Artifacts:
     watch = _Stopwatch()
     source, signature, target = prepared.kernel, prepared.signature, prepared.target

@@ -47,13 +47,16 @@ def with_body(loop: For, body: Block) -> For:
 
 
 def map_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    """Returns the very same statement if nothing changes, which keeps what is known about it."""
     match statement:
         case For():
             return with_body(statement, change(statement.body))
         case While():
-            return While(change(statement.body))
+            body = change(statement.body)
+            return statement if body == statement.body else While(body)
         case If():
-            return If(statement.condition, change(statement.then), change(statement.orelse))
+            sides = change(statement.then), change(statement.orelse)
+            return statement if sides == blocks(statement) else If(statement.condition, *sides)
     return statement
 
 

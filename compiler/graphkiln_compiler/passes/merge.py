@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from graphkiln_compiler.analysis.dependences import Accesses, all_apart, body_accesses, carried
 from graphkiln_compiler.analysis.effects import Effects, effects, leaves_early
 from graphkiln_compiler.analysis.facts import Facts
-from graphkiln_compiler.ir.statements import Atomic, Block, Check, For, Let, Statement
+from graphkiln_compiler.ir.statements import COMBINERS, Atomic, Block, Check, For, Let, Statement
 from graphkiln_compiler.passes.snapshot import snapshot
 
+_MAX_PASSES = 32  # LLVM's time grows with the square of the loops in a function
 _LABELS = 8
 _WINDOW = 48  # statements that a loop looks back over; it keeps merging linear in the size of the graph
 
@@ -20,6 +21,7 @@ class _Item:
     effects: Effects
     body: list[Statement] = field(default_factory=list)
     accesses: Accesses | None = None  # None if it takes no part in merging
+    passes: int = 0  # inner reductions, each of which stays a loop of its own
     labels: dict[str, None] = field(default_factory=dict)
 
     def depends_on(self, earlier: "_Item") -> bool:
@@ -30,6 +32,7 @@ class _Item:
         assert self.accesses is not None and later.accesses is not None
         self.body += later.body
         self.labels |= later.labels
+        self.passes += later.passes
         self.effects.add(later.effects)
         for buffer, group in later.accesses.items():
             self.accesses.setdefault(buffer, {}).update(group)
@@ -62,8 +65,17 @@ def _item(s: Statement, facts: Facts, fast: bool) -> _Item:
     if not isinstance(s, For) or not _runs_in_any_order(s, facts, fast):
         return _Item(s, effects(s))
     item = _Item(s, Effects(), [], {})
-    item.absorb(_Item(s, effects(s), list(s.body), body_accesses(s), dict.fromkeys(filter(None, s.label.split(" + ")))))
+    item.absorb(
+        _Item(
+            s, effects(s), list(s.body), body_accesses(s), _passes(s), dict.fromkeys(filter(None, s.label.split(" + ")))
+        )
+    )
     return item
+
+
+def _passes(loop: For) -> int:
+    inner = (s for s in loop.body if isinstance(s, For))
+    return sum(any(a.kind in COMBINERS for group in body_accesses(s).values() for a in group) for s in inner)
 
 
 def _runs_in_any_order(loop: For, facts: Facts, fast: bool) -> bool:
@@ -83,6 +95,8 @@ def _join(items: list[_Item], new: _Item, facts: Facts, fast: bool, feeding: boo
         loop = old.first
         if old.accesses is None or not isinstance(loop, For) or _header(loop) != _header(new.first):
             continue
+        if new.passes and old.passes + new.passes > _MAX_PASSES:
+            return False
         if feeding and not any(
             b.name is None and b in old.effects.writes for b in new.effects.reads | new.effects.writes
         ):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from graphkiln_compiler.analysis.costs import operation_cost
 from graphkiln_compiler.analysis.dependences import body_accesses, carried, span
-from graphkiln_compiler.analysis.effects import leaves_early
+from graphkiln_compiler.analysis.effects import effects, leaves_early
 from graphkiln_compiler.analysis.facts import Facts, map_nested
 from graphkiln_compiler.codegen.target import Target
 from graphkiln_compiler.ir.builder import Builder
@@ -81,6 +81,8 @@ class _Threader:
         total = (each * loop.count).constant
         if (total is not None and total < _WORTH_THREADS * _SCALE) or self._is_minor(loop, each):
             return (loop,)
+        if ties.is_parallel and (both := _flattened(loop, facts)):
+            loop, each = both, _work(both.body, known, 1)
         if ties.is_parallel:
             work = div(each * loop.schedule.lanes, _SCALE) + 1
             return (replace(loop, schedule=replace(loop.schedule, work=work)),)
@@ -131,6 +133,29 @@ class _Threader:
             b.add(Store(target.buffer, target.index + at, value, combine))
         lanes = self.vector_bytes // target.dtype.size
         b.add(*(body if length == ONE else [For(var, length, tuple(body), schedule=Schedule(lanes))]))
+
+
+def _flattened(outer: For, facts: Facts) -> For | None:
+    """One loop for two parallel ones, since an outer count may be too small to share out: a batch of 1."""
+    *setup, inner = outer.body
+    if not isinstance(inner, For) or not all(isinstance(s, Let) for s in setup) or (outer.count.constant or 0) >= 16:
+        return None
+    if outer.schedule.lanes > 1 or inner.schedule.lanes > 1 or inner.schedule.epilogue or inner.space != outer.space:
+        return None
+    counts = (outer.count, inner.count)
+    if not all(count.vars <= facts.arguments.vars and facts.holds(count - 1) for count in counts):
+        return None
+    if not any(isinstance(s, For) for s in inner.body) or not carried(inner, facts.inside(outer)).is_parallel:
+        return None
+    if effects(inner).jumps or any(effects(s).conflicts(effects(inner)) for s in setup):
+        return None
+    both, count = Var(), outer.count * inner.count
+    if not facts.arguments.assumptions and count.constant is None:
+        return None  # the product might overflow, and that alone is not worth a fallback
+    facts.assume_fits(count)
+    row = Let(outer.var, div(both, inner.count))
+    column = Let(inner.var, index(both) - inner.count * outer.var)
+    return For(both, count, (row, *setup, column, *inner.body), outer.label, outer.schedule, outer.space)
 
 
 def _named(b: Builder, value: Index) -> Index:

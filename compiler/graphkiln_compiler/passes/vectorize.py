@@ -147,12 +147,14 @@ class _Chooser:
         """Several registers at a time hide latency: an accumulator's, and that of a load which the CPU holds back
         because an earlier store has the same low address bits, as happens between arrays of round sizes."""
         plain = all(isinstance(s, Let | Store | For | Alloc) for s in walk(loop.body))
-        gathers = _VectorCost(loop.var, lanes, lambda _: 1).block(loop.body) > code_size(loop.body) + lanes
-        if not plain or gathers:
+        costs = _VectorCost(loop.var, lanes, self.turns)
+        costs.block(loop.body)
+        if not plain or costs.strided:
             return 1
         budget = _CHEAP * (4 if self.target.vector_bytes == 64 else 2)
+        widest = 4 * self.target.vector_bytes // max((t.size for t in _types(loop.body)), default=1)
         fitting = (k for k in (4, 2) if k * code_size(loop.body) <= budget)
-        return next((k for k in fitting if lanes * k <= min(64, self.turns(loop.count))), 1)
+        return next((k for k in fitting if lanes * k <= min(64, widest, self.turns(loop.count))), 1)
 
 
 def _types(block: Block) -> Iterator[DType]:
@@ -170,6 +172,7 @@ class _VectorCost:
         self.var, self.lanes, self.turns = var, lanes, turns
         self.varying = {var}
         self.private: set[Buffer] = set()
+        self.strided = False  # whether it has met an access that is not contiguous
 
     def block(self, block: Block) -> float:
         return sum(self._statement(s) for s in block)
@@ -202,6 +205,7 @@ class _VectorCost:
         parts = at.linear(self.var) if moving == {self.var} and buffer not in self.private else None
         if not moving or (parts and parts[0].constant in (1, -1)):
             return 1
+        self.strided = True
         if parts and 2 <= (parts[0].constant or 0) <= WIDEST_STRIDE:
             return 3
         return 1.25 * self.lanes + 8 * self.lanes * sum(
