@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphkiln_compiler.ir import scalars
-from graphkiln_compiler.ir.expressions import MATH
+from graphkiln_compiler.ir.expressions import MATH, Load
 from graphkiln_compiler.ir.index import Call
 from graphkiln_compiler.ir.interpreter import KernelFault, Machine
+from graphkiln_compiler.ir.statements import Let
 from graphkiln_compiler.ir.types import F32, F64
 
 _EXACT = {"sqrt", "ceil", "floor", "trunc", "round", "roundeven", "copysign", "fdim", "nextafter", "remainder", "logb"}
@@ -54,6 +55,7 @@ class _Variant(Machine):
     def __init__(self, max_iterations, math, seed, junk):
         super().__init__(max_iterations)
         self._rng, self._junk = random.Random(seed), junk
+        self._definitions = {}
         self._loose = MATH.keys() - _EXACT | ({"add", "sub", "mul", "div", "fma"} if math == "fast" else set())
 
     def _nudged(self, value, size, dtype):
@@ -98,20 +100,27 @@ class _Variant(Machine):
     def _atom(self, atom):
         return self._forgiving(super()._atom(atom), self._junk) if isinstance(atom, Call) else super()._atom(atom)
 
+    def _statement(self, statement):
+        if isinstance(statement, Let):
+            self._definitions[statement.var] = statement.value
+        return super()._statement(statement)
+
     def _store(self, store):
-        return self._forgiving(super()._store(store))
+        write, value = super()._store(store), self._definitions.get(store.value, store.value)
+        is_idle = not store.combine and value == Load(store.buffer, store.index)
+        return self._forgiving(write, anywhere=is_idle)  # a[i] = a[i] may be dropped, fault and all
 
     def _matmul(self, node):
         self._forgiving(lambda: Machine._matmul(self, node))()
 
-    def _forgiving(self, step, otherwise=None):
+    def _forgiving(self, step, otherwise=None, anywhere=False):
         """Skips a step that faults, unless it does so in a parameter."""
 
         def forgiving():
             try:
                 return step()
             except (KernelFault, ZeroDivisionError) as fault:
-                if getattr(fault, "array", None) is not None:
+                if getattr(fault, "array", None) is not None and not anywhere:
                     raise
                 return otherwise
 
