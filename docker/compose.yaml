@@ -18,16 +18,14 @@ services:
       - "${PUBLISH:-127.0.0.1:8000}:8000"
     env_file:
       - kubernetes/settings.env
-      - path: .env # any further GRAPHKILN_ setting may go there
-        required: false
+      - .env # any further GRAPHKILN_ setting may go there
     environment:
       GRAPHKILN_API_KEYS: ${GRAPHKILN_API_KEYS:?run docker/up}
       GRAPHKILN_SIGNING_KEY: ${GRAPHKILN_SIGNING_KEY:?run docker/up}
       GRAPHKILN_REDIS_URL: redis://:${REDIS_PASSWORD:?run docker/up}@redis:6379
-    mem_limit: ${MEMORY:-8g}
+    mem_limit: ${MEMORY:-10g}
     # The server takes up to 120 s to finish the requests in flight: its three timeouts together.
     stop_grace_period: 125s
-    networks: [default, cache]
     depends_on:
       redis:
         condition: service_healthy
@@ -52,8 +50,3 @@ services:
       test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]
       interval: 5s
     mem_limit: 2560m
-    networks: [cache]
-
-networks:
-  cache:
-    internal: true

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -90,7 +91,12 @@ def test_it_asks_for_a_key(container):
 
 def test_the_pages_are_packaged(container):
     for page in ("/", "/docs"):
-        assert "text/html" in ok(container.http.get(page)).headers["content-type"]
+        answer = ok(container.http.get(page))
+        scripts = re.findall(r'<script[^>]* src="([^"]+)"', answer.text)
+        assert scripts
+        for script in scripts:
+            assert answer.url.join(script).host == answer.url.host
+            ok(container.http.get(answer.url.join(script)))
     files = [path.relative_to(STATIC) for path in STATIC.rglob("*") if path.is_file()]
     assert files
     for file in files:
@@ -110,7 +116,7 @@ def test_a_worker_is_replaced_after_a_timeout(container):
     check_works(container)
 
 
-@pytest.mark.parametrize("kind", ["sdfg", "trace"])
+@pytest.mark.parametrize("kind", ["sdfg", "trace", "cubecl"])
 def test_conformance_cases(container, kind):
     for case in cases(kind):
         query = {f"shape.{name}": ",".join(map(str, shape)) for name, shape in case.shapes.items()}
