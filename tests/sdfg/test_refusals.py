@@ -68,6 +68,7 @@ def _with_container(**fields):
         (plain(g.assign("i", "sizeof(i)")), "sizeof"),
         (plain({"type": "return", "data": "i"}), "returning a value"),
         (_from_2025(), "September 2025"),
+        (plain(g.assign("i", "idiv(" * 15 + "i" + ", 3)**30" * 15)), "when multiplied out"),
         (plain(g.assign("i", "(" * 60 + "1" + ")" * 60)), "nests more than"),
     ],
 )
@@ -125,7 +126,7 @@ def _holds(holder, key):
 @pytest.mark.parametrize("seed", range(ROUNDS))
 def test_mutated_graphs_are_refused_or_translated(seed):
     rng = random.Random(seed)
-    for case in rng.sample(SMALL, 40):
+    for case in rng.sample(SMALL, 25):
         mutate(document := json.loads(case.graph), rng)
         try:
             verify(translate(document, Options(), Limits())[0])

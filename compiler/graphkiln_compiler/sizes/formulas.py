@@ -9,6 +9,7 @@ path 0; each other path is a stretch of the graph that a run may skip.
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from graphkiln_compiler.ir.index import evaluate_call
@@ -64,7 +65,11 @@ def reach(sites: Sequence[Site], values: Mapping[str, int]) -> int:
 
     Only iterations that really run are looked at, so this is never too high.
     """
-    return max((1 + at for site in sites for at in _indices(site, 0, dict(values))), default=0)
+    end = 0
+    for site in sites:
+        with suppress(ZeroDivisionError):  # the kernel reports that, if it gets there
+            end = max(end, 1 + max(_indices(site, 0, dict(values)), default=-1))
+    return end
 
 
 def _indices(site: Site, depth: int, values: dict[str, int]) -> Iterator[int]:

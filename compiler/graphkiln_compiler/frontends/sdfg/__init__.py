@@ -1,6 +1,6 @@
 """docc's SDFGs.
 
-reading      declarations, reader, dataflow, ordering    JSON -> graph
+reading      declarations, reader, dataflow, ordering    JSON -> graph (races: where ids decide)
 pointers     flow                                        where each may point
 writing      control, loops, state, variables, memory    graph -> IR
 operations   tasklets, nodes/                            one function per library node

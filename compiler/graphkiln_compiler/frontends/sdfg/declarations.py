@@ -4,11 +4,22 @@ import re
 from typing import Any
 
 from graphkiln_compiler.frontends.sdfg import syntax, types
-from graphkiln_compiler.frontends.sdfg.problems import Invalid, Report, Unsupported, Where, escape, field, items, quote
+from graphkiln_compiler.frontends.sdfg.problems import (
+    Invalid,
+    Report,
+    Unsupported,
+    Where,
+    escape,
+    field,
+    items,
+    quote,
+    too_large,
+)
 from graphkiln_compiler.frontends.sdfg.syntax import Term
 from graphkiln_compiler.frontends.sdfg.types import PointerType, Structure, StructureType, TensorType, Type
 from graphkiln_compiler.ir.types import I64, DType
 
+MAX_ARGUMENTS = 10_000
 SIZE = re.compile(r"_s[0-9]{1,6}")
 RESULT = re.compile(r"_docc_ret_[0-9]+")
 
@@ -36,6 +47,8 @@ class Declarations:
         except Invalid as error:
             report.add(error, Where(""))
             report.finish()
+        if len(names) > MAX_ARGUMENTS:
+            raise too_large(f"the graph has more than {MAX_ARGUMENTS} arguments", "/arguments")
         self._check_function(document, externals)
         self._read_structures(structures)
         self._read_containers()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphkiln_compiler.frontends.sdfg import nodes, ordering
+from graphkiln_compiler.frontends.sdfg import nodes, ordering, races
 from graphkiln_compiler.frontends.sdfg.dataflow import Access, BlockReader, subject
 from graphkiln_compiler.frontends.sdfg.declarations import AlreadyReported, Declarations
 from graphkiln_compiler.frontends.sdfg.graph import Assignment, Choice, Dataflow, Exit, Header, Item, Loop, Move, Step
@@ -105,7 +105,9 @@ class Reader:
         block = Dataflow(reader.steps)
         if len(block.steps) > 1 or any(access.writers and access.readers for access in reader.accesses):
             block.steps, ambiguous = ordering.ordered(block.steps, reader.accesses, lambda _: "")
-            if ambiguous:
+            if ambiguous and races.has_race(block.steps, reader.accesses, self._declared):
+                block.steps, _ = ordering.ordered(block.steps, reader.accesses, races.creation_order)
+            elif ambiguous:
                 self._ambiguous.append((block, reader.accesses))
         for step in block.steps:
             self._note_effects(step)

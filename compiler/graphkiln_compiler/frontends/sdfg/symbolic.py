@@ -7,9 +7,10 @@ from graphkiln_compiler.frontends.sdfg.problems import Invalid, Unsupported
 from graphkiln_compiler.frontends.sdfg.syntax import NO, YES, Tree
 from graphkiln_compiler.ir.builder import Builder
 from graphkiln_compiler.ir.expressions import COMPARISONS, FALSE, TRUE, Const, Expr, cast, const, op
-from graphkiln_compiler.ir.index import MAX_TERMS, ONE, Index, call, index
+from graphkiln_compiler.ir.index import MAX_TERMS, ONE, Call, Index, call, index
 from graphkiln_compiler.ir.types import BOOL, F32, F64, I32, I64, U32
 
+MAX_ATOMS = 4096
 _LOGIC = {"And": "and", "Or": "or"}
 _INDEX_CALLS = {"idiv": "div", "imod": "mod", "min": "min", "max": "max"}
 _REAL_OPERATIONS = {"add": "add", "mul": "mul", "quotient": "div", "min": "fmin", "max": "fmax"}
@@ -56,7 +57,10 @@ class Evaluator:
             return self._compare(name, *values)
         if any(value.dtype.is_float for value in values):
             return self._real(name, [_as_real(value) for value in values])
-        return self._whole(name, [v if isinstance(v, Index) else self._b.index(v) for v in values])
+        result = self._whole(name, [v if isinstance(v, Index) else self._b.index(v) for v in values])
+        if name != "add" and _room_left(result, MAX_ATOMS) < 0:
+            raise Unsupported(f"an expression has more than {MAX_ATOMS} symbols when multiplied out")
+        return result
 
     def _zero_extended(self, tree: Tree) -> Index:
         """The bits above the operand's own width become zero, so that width must be plain."""
@@ -115,6 +119,18 @@ def _as_float32(value: Expr) -> Expr | None:
         narrow = const(F32, number)
         return narrow if narrow.value == number else None
     return cast(value, F32) if value.dtype.is_float and value.dtype is not F64 else None
+
+
+def _room_left(value: Index, room: int) -> int:
+    """Multiplying out repeats each call, so without a limit, nested calls would grow exponentially."""
+    for atoms in value.terms:
+        for atom in atoms:
+            room -= 1
+            if room >= 0 and isinstance(atom, Call):
+                room = _room_left(atom.b, _room_left(atom.a, room))
+        if room < 0:
+            break
+    return room
 
 
 def _wrapped(value: Index) -> Index:
