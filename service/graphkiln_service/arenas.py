@@ -16,7 +16,7 @@ from graphkiln_service.budget import Budget, Hold
 from graphkiln_service.workers.process import Attachment
 
 _IDLE_ARENAS = 64
-_IDLE_BYTES = 512 << 20
+_KEPT_BYTES = 512 << 20
 _COPY_BELOW = 64 << 10
 
 Piece = bytes | memoryview
@@ -29,6 +29,7 @@ class Arena(Attachment):
         os.ftruncate(fd, capacity)
         self.memory = mmap.mmap(fd, capacity)
         self.touched = 0
+        self.kept = 0  # `touched` when it was last handed back
 
     def free_pages(self) -> None:
         libc.madvise(ctypes.addressof(ctypes.c_char.from_buffer(self.memory)), len(self.memory), mmap.MADV_REMOVE)
@@ -39,28 +40,26 @@ class Arenas:
         self._capacity = -(-capacity // mmap.PAGESIZE) * mmap.PAGESIZE
         self._budget = budget
         self._idle: list[Arena] = []
-        self._idle_bytes = 0
+        # What earlier requests left faulted in. It counts while leased again too, as a small request can sit on it.
+        self._kept = 0
 
     def lease(self) -> "Lease":
-        arena = self._idle.pop() if self._idle else Arena(self._capacity)
-        self._idle_bytes -= arena.touched
-        return Lease(self, arena, Hold(self._budget))
+        return Lease(self, self._idle.pop() if self._idle else Arena(self._capacity), Hold(self._budget))
 
     def take_back(self, arena: Arena, reusable: bool) -> None:
-        if not reusable or arena.touched > _IDLE_BYTES:
-            _discard(arena)
-            return
-        self._idle.append(arena)
-        self._idle_bytes += arena.touched
-        while len(self._idle) > _IDLE_ARENAS or self._idle_bytes > _IDLE_BYTES:
-            oldest = self._idle.pop(0)
-            self._idle_bytes -= oldest.touched
-            _discard(oldest)
+        self._kept += arena.touched - arena.kept
+        arena.kept = arena.touched
+        if reusable and arena.kept <= _KEPT_BYTES:
+            self._idle.append(arena)
+        else:
+            self._discard(arena)
+        while self._idle and (len(self._idle) > _IDLE_ARENAS or self._kept > _KEPT_BYTES):
+            self._discard(self._idle.pop(0))
 
-
-def _discard(arena: Arena) -> None:
-    # Left to the last munmap, freeing a gigabyte would stall the event loop or a worker.
-    asyncio.get_running_loop().run_in_executor(None, arena.free_pages)
+    def _discard(self, arena: Arena) -> None:
+        self._kept -= arena.kept
+        # Left to the last munmap, freeing a gigabyte would stall the event loop or a worker.
+        asyncio.get_running_loop().run_in_executor(None, arena.free_pages)
 
 
 class Lease:

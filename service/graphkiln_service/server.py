@@ -4,6 +4,7 @@ import gc
 import ipaddress
 import logging
 import resource
+import signal
 import socket
 import sys
 from typing import Any
@@ -47,6 +48,9 @@ def serve(**flags: Any) -> None:
         timeout_graceful_shutdown=int(settings.compile_timeout + settings.execute_timeout + settings.transfer_timeout),
     )
     server = _Server(config)
+    # uvicorn raises the signal again once it has shut down, which would make an orderly end look like a failure.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, server.handle_exit)
     server.run([listener])
     if not server.started:
         raise StartError("the workers could not start")

@@ -34,6 +34,7 @@ def small(tmp_path_factory):
         "max_resident_bytes": "1MiB",
         "max_held_bytes": "4MiB",
         "execute_memory_bytes": "32MiB",
+        "memory_cache_bytes": 1,
         "max_nodes": 5000,
         "max_queue": 2,
         "transfer_timeout": 1,

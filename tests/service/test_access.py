@@ -1,9 +1,12 @@
 import subprocess
+from pathlib import Path
 
 import httpx
 import pytest
 
+from graphkiln_service.errors import CODES
 from graphkiln_service.routes.gate import OPEN_PATHS
+from graphkiln_service.settings import Settings
 from tests.service import graphs
 from tests.service.calls import ok, refused
 from tests.support.servers import environment, serve_command
@@ -68,3 +71,10 @@ def test_it_does_not_start_on_bad_settings():
     finally:
         for process in processes:
             process.kill()
+
+
+def test_the_manual_lists_every_setting_and_error_code():
+    docs = Path(__file__).parents[2] / "docs"
+    operations, api = ((docs / name).read_text() for name in ("operations.md", "api.md"))
+    assert [name for name in Settings.model_fields if f"`{name.upper()}`" not in operations] == []
+    assert [code for code in CODES if f"`{code}`" not in api + operations] == []

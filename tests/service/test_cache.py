@@ -1,3 +1,4 @@
+import asyncio
 import json
 import signal
 import time
@@ -6,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from numpy.testing import assert_array_equal
 
+from graphkiln_service.cache.disk_store import DiskStore
 from graphkiln_service.cache.keys import key
 from tests.service import graphs
 from tests.service.calls import X, check_works, compile_graph, ok, post_arrays, refused, run
@@ -77,6 +79,40 @@ def test_a_lock_that_nobody_will_release_is_passed_over(cluster):
     kernel = compile_graph(cluster.a, graph)["id"]
     cluster.redis.client.pipeline().delete(key(kernel, "kernel")).set(key(kernel, "lock"), "", px=200).execute()
     assert not compile_graph(cluster.b, graph)["cached"]
+
+
+def test_without_redis_kernels_come_back_from_the_folder(small):
+    """This server's memory holds one kernel."""
+    number, graph = graphs.unseen()
+    kernel = compile_graph(small, graph)["id"]
+    check_works(small)
+    assert compile_graph(small, graph)["cached"]
+    check_works(small)
+    assert_array_equal(run(small, kernel, {"x": X})["y"], X + number)
+
+
+def test_the_folder_is_capped_and_outlasts_its_server(tmp_path):
+    async def fill():
+        store = DiskStore(tmp_path, "kernels", 4 << 20, ttl=60)
+        for number in range(100):
+            await store.put(str(number), bytes([number]) * 100_000)
+        await store.close()
+        store = DiskStore(tmp_path, "kernels", 4 << 20, ttl=60)
+        found = await store.get("0"), await store.get("99")
+        await store.close()
+        return found
+
+    assert asyncio.run(fill()) == (None, b"c" * 100_000)
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()) < 4.5 * 2**20
+
+
+def test_a_folder_that_cannot_be_made_is_a_degraded_cache(tmp_path):
+    async def use():
+        store = DiskStore(tmp_path / "file" / "cache", "kernels", 1 << 20, ttl=60)
+        return await store.put("key", b"value"), await store.get("key"), await store.healthy()
+
+    (tmp_path / "file").touch()
+    assert asyncio.run(use()) == (False, None, False)
 
 
 OUTAGES = {

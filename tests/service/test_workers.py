@@ -82,7 +82,7 @@ def test_a_compile_has_a_deadline_and_sigterm_finishes_what_runs(tmp_path):
         server.process.terminate()
         assert load_arrays(ok(slow_run.result()).content)["y"].item() == graphs.spin_result(2 * 10**8)
         refused(slow_compile.result(), 422, "timeout", "1.5 s")
-        assert server.process.wait(30) in (0, -signal.SIGTERM)
+        assert server.process.wait(30) == 0
         assert all(map(is_gone, workers))
         assert '"level": "error"' not in server.log
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import zlib
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from typing import Any
 
 from fastapi.routing import APIRoute
@@ -17,6 +17,7 @@ from graphkiln_service.errors import ServiceError, malformed, too_large
 from graphkiln_service.service import Service
 
 _INFLATE_STEP = 1 << 20
+_BEST_RATIO = 1032  # deflate can do no better: 258 bytes for 2 bits
 _WATCH_AFTER = 0.05  # most requests are over sooner, and don't pay for a second task
 _LINGER = 5
 
@@ -45,25 +46,33 @@ def headers_of(scope: Scope) -> dict[bytes, bytes]:
 async def read_body(request: Request, limit: int, setting: str, hold: Hold, sink: Callable[[bytes], object]) -> None:
     """Passes the body to `sink` piece by piece, inflated. `setting` names the limit for the caller."""
     headers = headers_of(request.scope)
-    inflater = _inflater_for(headers.get(b"content-encoding", b"identity"))
+    encoding = headers.get(b"content-encoding", b"identity").lower()
+    if encoding not in (b"identity", b"gzip", b"x-gzip"):
+        raise malformed(f"the Content-Encoding is {encoding.decode('latin-1')!r}; only gzip is taken")
     declared = int(headers.get(b"content-length", 0))
     if declared > limit:
         raise too_large("the body", limit, setting)
     hold.check(declared)
     patience = service_of(request).settings.transfer_timeout
-    received, more = 0, True
+    deflated: list[bytes] = []
+    keep, more = sink if encoding == b"identity" else deflated.append, True
     while more:
         chunk, more = await _receive(request, patience)
-        received += len(chunk)
-        for piece in inflater.inflate(chunk) if inflater else (chunk,):
-            if max(hold.size + len(piece), received) > limit:
-                raise too_large("the body, once inflated," if inflater else "the body", limit, setting)
-            hold.grow(len(piece))
-            sink(piece)
-            if inflater:
-                await asyncio.sleep(0)  # a small chunk can inflate a thousandfold
-    if inflater and not inflater.finished:
-        raise malformed("the gzip stream is cut short")
+        if hold.size + len(chunk) > limit:
+            raise too_large("the body", limit, setting)
+        hold.grow(len(chunk))
+        keep(chunk)
+    if not deflated:
+        return
+    if hold.size * _BEST_RATIO > limit:  # measure it first, so that a bomb takes no memory
+        size = 0
+        async for piece in _inflate(deflated):
+            size += len(piece)
+            if size > limit:
+                raise too_large("the body, once inflated,", limit, setting)
+    async for piece in _inflate(deflated):
+        hold.grow(len(piece))
+        sink(piece)
 
 
 async def _receive(request: Request, patience: float) -> tuple[bytes, bool]:
@@ -79,31 +88,21 @@ async def _receive(request: Request, patience: float) -> tuple[bytes, bool]:
     return message.get("body", b""), more
 
 
-class _Inflater:
-    def __init__(self) -> None:
-        self._stream = zlib.decompressobj(wbits=31)
-
-    @property
-    def finished(self) -> bool:
-        return self._stream.eof
-
-    def inflate(self, data: bytes) -> Iterator[bytes]:
-        piece = b""
-        while data or (len(piece) == _INFLATE_STEP and not self._stream.eof):
-            if self._stream.eof:  # a gzip file may have several members
-                self._stream = zlib.decompressobj(wbits=31)
+async def _inflate(chunks: list[bytes]) -> AsyncIterator[bytes]:
+    stream, piece = zlib.decompressobj(wbits=31), b""
+    for data in chunks:
+        while data or (len(piece) == _INFLATE_STEP and not stream.eof):
+            if stream.eof:  # a gzip file may have several members
+                stream = zlib.decompressobj(wbits=31)
             try:
-                piece = self._stream.decompress(data, _INFLATE_STEP)
+                piece = stream.decompress(data, _INFLATE_STEP)
             except zlib.error as error:
                 raise malformed(f"Content-Encoding says gzip, and the body is not: {error}") from None
-            data = self._stream.unused_data if self._stream.eof else self._stream.unconsumed_tail
+            data = stream.unused_data if stream.eof else stream.unconsumed_tail
             yield piece
-
-
-def _inflater_for(encoding: bytes) -> _Inflater | None:
-    if encoding.lower() not in (b"identity", b"gzip", b"x-gzip"):
-        raise malformed(f"the Content-Encoding is {encoding.decode('latin-1')!r}; only gzip is taken")
-    return None if encoding.lower() == b"identity" else _Inflater()
+            await asyncio.sleep(0)  # other requests go on meanwhile
+    if not stream.eof:
+        raise malformed("the gzip stream is cut short")
 
 
 class WhileConnected:
