@@ -104,7 +104,7 @@ def test_the_pages_are_packaged(container):
 
 
 def test_an_upload_may_be_larger_than_dev_shm(container):
-    assert inside("df", "--output=size", "--block-size=1M", "/dev/shm").stdout.split()[-1] == "64"
+    assert int(inside("df", "--output=size", "--block-size=1M", "/dev/shm").stdout.split()[-1]) <= 64
     x = np.random.default_rng(0).random((8192, 8192), np.float32)
     assert x.nbytes == 256 << 20
     kernel = compile_graph(container, graphs.add_scalar(1))["id"]
