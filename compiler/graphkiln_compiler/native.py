@@ -25,7 +25,7 @@ _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.c_void_p)
 _Start = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
 _Stop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _LIBM = ctypes.CDLL("libm.so.6")  # its look-ups reach libc too
-_MACHINE = machine.target_machine(resolve("host").baseline)
+_MACHINE = machine.target_machine(resolve("host").baseline, False)
 
 
 @dataclass(slots=True)

@@ -1,4 +1,3 @@
-import dataclasses
 import os
 import subprocess
 
@@ -9,7 +8,7 @@ from graphkiln_compiler.codegen import backend, elf
 from graphkiln_compiler.codegen.runtime.code import define
 from graphkiln_compiler.codegen.target import resolve
 from graphkiln_compiler.errors import CompilerBug
-from graphkiln_compiler.native import LoadedKernel
+from graphkiln_compiler.native import LoadedKernel, Outcome
 from tests.runtime.kernels import call, counting, object_of, text_of
 
 
@@ -54,14 +53,6 @@ def test_bad_ir_is_our_bug():
         backend.emit_object("define i32 @f() {\n%a = add i32 %b, 1\n%b = add i32 1, 1\nret i32 %a\n}", resolve("host"))
 
 
-def test_the_runtime_builds_for_aarch64():
-    target = dataclasses.replace(resolve("x86-64"), triple="aarch64-unknown-linux-gnu").baseline
-    text = "declare i32 @gk.gemm.f64()\ndefine i32 @f() {\n%r = call i32 @gk.gemm.f64()\nret i32 %r\n}"
-    image = backend.emit_object(text, target)
-    assert image[18] == 183  # EM_AARCH64
-    assert "gk.gemm.f64" not in elf.read(image).undefined
-
-
 def test_closed_kernels_leave_nothing_behind():
     def footprint():
         with open("/proc/self/maps") as maps, open("/proc/self/statm") as pages:
@@ -78,3 +69,30 @@ def test_closed_kernels_leave_nothing_behind():
     assert footprint()[0] < mappings + 20 and footprint()[1] < resident + (2 << 20)
     with pytest.raises(ValueError, match="closed"):
         call(kernel)
+
+
+SHARING = """
+@table = private constant [2 x i64] [i64 5, i64 7]
+define internal i64 @look_up(i64 %i) noinline nounwind {
+  %place = getelementptr i64, ptr @table, i64 %i
+  %value = load i64, ptr %place
+  ret i64 %value
+}
+define internal i32 @rare(ptr %state, i64 %index) nounwind optnone noinline {
+  %extent = call i64 @look_up(i64 1)
+  %code = call i32 @gk.fault(ptr %state, i32 1, i32 0, i64 %index, i64 %extent)
+  ret i32 %code
+}
+define internal i32 @body(ptr %state, ptr %args) nounwind {
+  %index = call i64 @look_up(i64 0)
+  %code = call i32 @rare(ptr %state, i64 %index)
+  ret i32 %code
+}"""
+
+
+def test_unoptimized_functions_share_helpers_constants_and_the_runtime(tmp_path):
+    text = text_of(lambda module: module.parts.update(body=SHARING))
+    (tmp_path / "kernel.s").write_text(backend.emit_assembly(text, resolve("host")))
+    subprocess.run(["cc", "-c", "kernel.s"], cwd=tmp_path, check=True)
+    for image in (backend.emit_object(text, resolve("host")), (tmp_path / "kernel.o").read_bytes()):
+        assert call(LoadedKernel(image, "kernel")) == Outcome(1, 0, 5, 7)

@@ -1,6 +1,6 @@
 """From a kernel's LLVM IR to a self-contained object, with the parts of the runtime that it calls."""
 
-from graphkiln_compiler.codegen import elf, machine, runtime
+from graphkiln_compiler.codegen import cold, elf, machine, runtime
 from graphkiln_compiler.codegen.target import Target
 from graphkiln_compiler.errors import CompilerBug
 
@@ -20,11 +20,14 @@ IMPORTS = frozenset(
 
 
 def emit_object(text: str, target: Target) -> bytes:
-    kernel = elf.read(machine.compile_object(text, target))
-    units = runtime.units_for(kernel.undefined)
-    parts = [kernel, *(runtime.unit_object(unit, target) for unit in units)]
-    provided = {name for unit in units for name in unit.provides}
-    missing = set().union(*(part.undefined for part in parts)) - provided - IMPORTS - {"_GLOBAL_OFFSET_TABLE_"}
+    hot, rare = cold.split(text)
+    parts = [elf.read(machine.compile_object(hot, target))]
+    if rare:
+        parts.append(elf.read(machine.compile_object(rare, target, optimize=False)))
+    units = runtime.units_for({name for part in parts for name in part.undefined})
+    parts += [runtime.unit_object(unit, target) for unit in units]
+    defined = {name for part in parts for name in part.defined}
+    missing = {name for part in parts for name in part.undefined} - defined - IMPORTS - {"_GLOBAL_OFFSET_TABLE_"}
     if missing:
         raise CompilerBug(f"the object would need symbols that a caller may not have: {', '.join(sorted(missing))}")
     return elf.join(parts)
@@ -32,6 +35,11 @@ def emit_object(text: str, target: Target) -> bytes:
 
 def emit_assembly(text: str, target: Target) -> str:
     """The kernel, then the runtime that its object holds."""
-    kernel = machine.compile_assembly(text, target)
-    called = {name for name in runtime.FUNCTIONS if name in kernel}
-    return "\n".join([kernel, *(runtime.unit_assembly(unit, target) for unit in runtime.units_for(called))])
+    hot, rare = cold.split(text)
+    listings = [machine.compile_assembly(hot, target)]
+    if rare:
+        listings.append(machine.compile_assembly(rare, target, optimize=False))
+    called = {name for name in runtime.FUNCTIONS if any(name in listing for listing in listings)}
+    listings += [runtime.unit_assembly(unit, target) for unit in runtime.units_for(called)]
+    # Each module numbers its private labels from zero.
+    return "\n".join(listing.replace(".L", f".L{number}.") for number, listing in enumerate(listings))

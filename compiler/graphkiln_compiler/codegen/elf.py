@@ -51,6 +51,11 @@ class Object:
     def undefined(self) -> set[str]:
         return {symbol.name for symbol in self.symbols if symbol.name and not symbol.section}
 
+    @property
+    def defined(self) -> set[str]:
+        """Those that other objects can refer to."""
+        return {symbol.name for symbol in self.symbols if symbol.section and symbol.binding != _LOCAL}
+
 
 def read(image: bytes) -> Object:
     header = _HEADER.unpack_from(image)

@@ -11,7 +11,9 @@ _V2 = _V1 | {"cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"}
 _V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"}
 _V4 = _V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
 _LEVELS = {"x86-64": _V1, "x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
-NAMES = ("host", *_LEVELS)
+_AARCH64 = "aarch64-unknown-linux-gnu"
+_NEON = frozenset(["fp-armv8", "neon"])
+NAMES = ("host", *_LEVELS, "aarch64")
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Target:
         """The least capable machine of the same architecture."""
         if self.architecture == "x86_64":
             return Target("x86-64", self.triple, "x86-64", _V1)
-        return Target(self.architecture, self.triple, "generic", frozenset())
+        return Target("aarch64", self.triple, "generic", _NEON)
 
     @property
     def has_fma(self) -> bool:
@@ -61,6 +63,8 @@ def resolve(name: str) -> Target:
     """Loads LLVM for `host`."""
     if name in _LEVELS:
         return Target(name, _X86, name, _LEVELS[name])
+    if name == "aarch64":
+        return Target(name, _AARCH64, "generic", _NEON)
     if name != "host":
         raise unsupported(f"unknown target {name!r}; the targets are {', '.join(NAMES)}")
     from llvmlite import binding

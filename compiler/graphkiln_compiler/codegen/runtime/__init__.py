@@ -107,8 +107,7 @@ def unit_object(unit: Unit, target: Target) -> elf.Object:
 def unit_assembly(unit: Unit, target: Target) -> str:
     if not unit.tuned and target != target.baseline:
         return unit_assembly(unit, target.baseline)
-    # Each module numbers its private labels from zero.
-    return machine.compile_assembly(_unit_text(unit, target), target).replace(".L", f".L{unit.name}.")
+    return machine.compile_assembly(_unit_text(unit, target), target)
 
 
 def _unit_text(unit: Unit, target: Target) -> str:
