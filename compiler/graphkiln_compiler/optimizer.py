@@ -17,11 +17,13 @@ from graphkiln_compiler.passes.guard import check_everything, guard
 from graphkiln_compiler.passes.hoist import hoist
 from graphkiln_compiler.passes.inline import inline
 from graphkiln_compiler.passes.parallelize import parallelize
+from graphkiln_compiler.passes.place_allocations import place_allocations
 from graphkiln_compiler.passes.prefetch import prefetch
 from graphkiln_compiler.passes.products import expand_products
 from graphkiln_compiler.passes.prune import prune
 from graphkiln_compiler.passes.reshape_loops import reshape_loops
 from graphkiln_compiler.passes.reuse import reuse
+from graphkiln_compiler.passes.row_blocks import block_rows
 from graphkiln_compiler.passes.simplify import simplify
 from graphkiln_compiler.passes.uncollapse import uncollapse
 from graphkiln_compiler.passes.vectorize import vectorize
@@ -30,48 +32,73 @@ from graphkiln_compiler.passes.widen import widen
 Watch = Callable[[str, Kernel], None]
 
 
+class Optimizer:
+    """A kernel on its way through the passes. `watch` sees it after each step.
+
+    `sizes` are the parameters that are dimensions of arrays.
+    """
+
+    def __init__(self, kernel: Kernel, math: str, watch: Watch | None = None, sizes: frozenset[Var] = frozenset()):
+        self.source, self.fast, self.watch, self.sizes = kernel, math == "fast", watch, sizes
+        self.facts = Facts(Arguments(kernel))
+        mark_pointers(kernel.body)
+        # The fallback branches off here, before anything is assumed.
+        self.body = self.plain = self.tidy(expand_products(kernel.body, self.fast))
+        self.record("simplify", self.body)
+
+    def tidy(self, block: Block) -> Block:
+        return prune(simplify(block, self.facts.arguments.vars), self.facts)
+
+    def record(self, name: str, body: Block) -> None:
+        self.body = body
+        if self.watch:
+            assumptions = tuple(self.facts.arguments.assumptions)
+            self.watch(name, replace(self.source, body=body, assumptions=assumptions, fallback=self.plain))
+
+    def step(self, name: str, body: Block) -> None:
+        """Takes a pass's result, and tidies it if the pass did anything."""
+        self.record(name, body if body == self.body else self.tidy(body))
+
+    def guard_and_fuse(self) -> None:
+        """All that doesn't depend on the target."""
+        facts, fast = self.facts, self.fast
+        for size in sorted(self.sizes, key=lambda var: var.order):
+            facts.assume(index(size) - 1)
+        self.step("recover indices", uncollapse(widen(self.body, facts), facts))
+        # Guards come ahead of fusion, which shrinks and removes the allocations that they measure against.
+        # They also assume that loops are not empty, after which there is more to prune even if nothing changed.
+        guarded = guard(self.body, facts, self.source.extents, self.sizes)
+        self.record("guard", self.tidy(guarded) if facts.arguments.assumptions or guarded != self.body else guarded)
+        self.step("find products", find_products(self.body, facts) if fast else self.body)
+        self.step("fuse", fuse(self.body, facts, fast))
+        # Inlining repeats work, so it gets only what merging could not remove.
+        merged = self.body
+        self.step("inline", inline(self.body, facts))
+        self.step("fuse again", self.body if self.body == merged else fuse(self.body, facts, fast))
+        self.step("reuse", reuse(self.body, facts))
+
+    def schedule_for_cpu(self, target: Target) -> None:
+        facts, fast = self.facts, self.fast
+        self.step("reshape loops", reshape_loops(attach_epilogues(self.body, facts), facts))
+        # Hoisting turns elements that a loop accumulates into into cells, which are all that lanes can reduce into.
+        self.record("hoist", hoist(self.body, facts, fast))
+        self.record("vectorize", vectorize(self.body, facts, target, fast))
+        self.record("parallelize", parallelize(self.body, facts, target, fast))
+        self.record("block rows", block_rows(self.body, facts))
+        self.record("prefetch", prefetch(self.body))
+
+    def result(self) -> Kernel:
+        assumptions = tuple(self.facts.arguments.assumptions)
+        fallback = check_everything(self.plain, self.facts, self.source.extents) if assumptions else ()
+        body, fallback = place_allocations(self.body), place_allocations(fallback)
+        return replace(self.source, body=body, assumptions=assumptions, fallback=fallback)
+
+
 def optimize(
     kernel: Kernel, target: Target, math: str, watch: Watch | None = None, sizes: frozenset[Var] = frozenset()
 ) -> Kernel:
-    """`watch` sees the kernel after each step. `sizes` are the parameters that are dimensions of arrays."""
-    kernel = split_barriers(kernel)
-    fast = math == "fast"
-    arguments = Arguments(kernel)
-    facts = Facts(arguments)
-
-    def tidy(block: Block) -> Block:
-        return prune(simplify(block, arguments.vars), facts)
-
-    def step(name: str, result: Block, cleanup: Callable[[Block], Block] = tidy) -> Block:
-        result = result if result == body else cleanup(result)
-        if watch:
-            watch(name, replace(kernel, body=result, assumptions=tuple(arguments.assumptions), fallback=plain))
-        return result
-
-    mark_pointers(kernel.body)
-    # The fallback branches off here, before anything is assumed.
-    body = plain = tidy(expand_products(kernel.body, fast))
-    body = step("simplify", body)
-    for size in sorted(sizes, key=lambda var: var.order):
-        facts.assume(index(size) - 1)
-    body = step("recover indices", uncollapse(widen(body, facts), facts))
-    # Guards come ahead of fusion, which shrinks and removes the allocations that they measure against.
-    # They also assume that loops are not empty, after which it pays to prune again, even if nothing changed.
-    guarded = guard(body, facts, kernel.extents, sizes)
-    body = step("guard", tidy(guarded) if arguments.assumptions or guarded != body else body, cleanup=tuple)
-    body = step("find products", find_products(body, facts) if fast else body)
-    body = step("fuse", fuse(body, facts, fast))
-    # Inlining repeats work, so it gets only what merging could not remove.
-    merged = body
-    body = step("inline", inline(body, facts))
-    body = step("fuse again", body if body == merged else fuse(body, facts, fast))
-    body = step("reuse", reuse(body, facts))
-    body = step("reshape loops", reshape_loops(attach_epilogues(body, facts), facts))
-    # Hoisting turns elements that a loop accumulates into into cells, which are all that lanes can reduce into.
-    body = step("hoist", hoist(body, facts, fast), cleanup=tuple)
-    body = step("vectorize", vectorize(body, facts, target, fast), cleanup=tuple)
-    body = step("parallelize", parallelize(body, facts, target, fast), cleanup=tuple)
-    body = step("prefetch", prefetch(body), cleanup=tuple)
-    assumptions = tuple(arguments.assumptions)
-    fallback = simplify(check_everything(plain, facts, kernel.extents), arguments.vars) if assumptions else ()
-    return replace(kernel, body=body, assumptions=assumptions, fallback=fallback)
+    """For a CPU."""
+    optimizer = Optimizer(split_barriers(kernel), math, watch, sizes)
+    optimizer.guard_and_fuse()
+    optimizer.schedule_for_cpu(target)
+    return optimizer.result()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphkiln_compiler.codegen import runtime
 from graphkiln_compiler.codegen.text import Function, Module, vector_of
+from graphkiln_compiler.ir.statements import Statement
 from graphkiln_compiler.ir.types import Buffer, Var
 
 
@@ -35,6 +36,8 @@ class Context:
     fast: bool  # math
     plain: bool = False  # the fallback: it has no assumptions to lean on, and is quick to compile rather than to run
     outlined_math: bool = False
+    # Sees each statement first, and returns whether it wrote it: for what only one kind of target has.
+    special: Callable[[Frame, Statement], bool] | None = None
     streamed: frozenset[Buffer] = frozenset()  # written past the caches, when the arguments are large
 
 

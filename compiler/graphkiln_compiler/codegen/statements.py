@@ -21,22 +21,18 @@ _MASKED_THROUGHOUT = 24  # above this many instructions a second copy of the bod
 
 
 def write_body(f: Frame, block: ir.Block) -> None:
-    """The top level, where a temporary lives only from its first use to its last."""
+    """The top level, where each temporary is released after its last use."""
     used_by = users(block)
-    first: dict[int, list[ir.Statement]] = {}
     last: dict[int, list[Buffer]] = {}
-    for position, s in enumerate(block):
+    for s in block:
         if isinstance(s, ir.Alloc) and not s.buffer.pinned and s.buffer in used_by:
-            start = used_by[s.buffer][0]
-            first.setdefault(start - _is_epilogue(block, start), []).append(s)
             last.setdefault(used_by[s.buffer][-1], []).append(s.buffer)
-            continue
-        if not _is_epilogue(block, position):
-            write_block(
-                f, (*first.get(position, ()), *block[position : position + 1 + _is_epilogue(block, position + 1)])
-            )
-        for buffer in last.get(position, ()):
+    start = 0
+    while start < len(block):
+        end = start + _write_next(f, block, start)
+        for buffer in (buffer for position in range(start, end) for buffer in last.get(position, ())):
             allocation.release(f, buffer)
+        start = end
 
 
 def write_block(f: Frame, block: ir.Block) -> None:
@@ -53,22 +49,19 @@ def write_block(f: Frame, block: ir.Block) -> None:
 def _write_next(f: Frame, block: ir.Block, position: int) -> int:
     """Returns how many statements it wrote: some are written together."""
     s = block[position]
+    if f.context.special and f.context.special(f, s):
+        return 1
     if f.lanes > 1 and (group := interleaved.group_at(f, block, position)):
         interleaved.write_group(f, group)
         return len(group.members)
     if isinstance(s, ir.MatMul):
-        epilogue = block[position + 1] if _is_epilogue(block, position + 1) else None
-        assert epilogue is None or isinstance(epilogue, ir.For)
+        epilogue = next(
+            (x for x in block[position + 1 : position + 2] if isinstance(x, ir.For) and x.schedule.epilogue), None
+        )
         tasks.multiply(f, s, epilogue, _epilogue)
         return 2 if epilogue else 1
     _statement(f, s)
     return 1
-
-
-def _is_epilogue(block: ir.Block, position: int) -> bool:
-    if not 0 < position < len(block) or not isinstance(block[position - 1], ir.MatMul):
-        return False
-    return isinstance(nest := block[position], ir.For) and nest.schedule.epilogue
 
 
 @contextmanager

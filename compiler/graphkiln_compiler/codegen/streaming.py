@@ -47,8 +47,9 @@ def try_streaming(f: Frame, kind: str, value: str, pointer: str) -> str:
 
 def fence(f: Frame) -> None:
     """Streamed stores are not ordered with others, so a task must finish them before it reports back."""
-    with f.when(f.streaming):
-        f.fn.call("void", "llvm.x86.sse.sfence", [])
+    if f.streaming != "false":
+        with f.when(f.streaming):
+            f.fn.call("void", "llvm.x86.sse.sfence", [])
 
 
 def prefetch(f: Frame, places: tuple[Place, ...]) -> None:

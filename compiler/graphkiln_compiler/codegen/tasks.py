@@ -68,8 +68,7 @@ def spread(f: Frame, loop: For, count: str, write: WriteRange) -> None:
         positive = operate(f, "max", I64, [(Value(count), I64), (Value("0"), I64)])
         count = integer(f, "udiv", integer(f, "add", positive, Value(str(lanes - 1))), Value(str(lanes))).text
     write(task, loop, begin.text, end)
-    if task.streaming != "false":
-        streaming.fence(task)
+    streaming.fence(task)
     task.finish()
     work = evaluate(f, loop.schedule.work).text
     f.pass_on(
@@ -88,6 +87,7 @@ def multiply(f: Frame, s: MatMul, epilogue: For | None, write: WriteBlock) -> No
     if epilogue:
         task, context = _outline(f, epilogue, "i64 %top, i64 %bottom, i64 %left, i64 %right")
         write(task, epilogue, ("%top", "%bottom"), ("%left", "%right"))
+        streaming.fence(task)
         task.finish()
         callback = f"@{task.fn.name}"
     fields += [("ptr", callback), ("ptr", context)]

@@ -81,11 +81,9 @@ class _Threader:
         total = (each * loop.count).constant
         if (total is not None and total < _WORTH_THREADS * _SCALE) or self._is_minor(loop, each):
             return (loop,)
-        if ties.is_parallel and (both := _flattened(loop, facts)):
-            loop, each = both, _work(both.body, known, 1)
         if ties.is_parallel:
             work = div(each * loop.schedule.lanes, _SCALE) + 1
-            return (replace(loop, schedule=replace(loop.schedule, work=work)),)
+            return _in_pieces(loop, facts, work) or (replace(loop, schedule=replace(loop.schedule, work=work)),)
         windows = {buffer: _window(loop, buffer, facts) for buffer in ties.reductions}
         found = {buffer: window for buffer, window in windows.items() if window}
         if len(found) < len(windows) or facts.loops or leaves_early(loop) or not facts.is_tame(loop.count):
@@ -135,27 +133,31 @@ class _Threader:
         b.add(*(body if length == ONE else [For(var, length, tuple(body), schedule=Schedule(lanes))]))
 
 
-def _flattened(outer: For, facts: Facts) -> For | None:
-    """One loop for two parallel ones, since an outer count may be too small to share out: a batch of 1."""
+def _in_pieces(outer: For, facts: Facts, work: Index) -> Block | None:
+    """Shares out pieces of the second loop too when the first is short, as over a batch of one."""
     *setup, inner = outer.body
-    if not isinstance(inner, For) or not all(isinstance(s, Let) for s in setup) or (outer.count.constant or 0) >= 16:
+    if not isinstance(inner, For) or (outer.count.constant or 0) >= _MAX_CHUNKS or inner.space != outer.space:
         return None
-    if outer.schedule.lanes > 1 or inner.schedule.lanes > 1 or inner.schedule.epilogue or inner.space != outer.space:
+    if outer.schedule.lanes > 1 or inner.schedule.lanes > 1 or not any(isinstance(s, For) for s in inner.body):
         return None
-    counts = (outer.count, inner.count)
-    if not all(count.vars <= facts.arguments.vars and facts.holds(count - 1) for count in counts):
+    if not all(n.vars <= facts.arguments.vars and facts.holds(n - 1) for n in (outer.count, inner.count)):
         return None
-    if not any(isinstance(s, For) for s in inner.body) or not carried(inner, facts.inside(outer)).is_parallel:
+    if not all(isinstance(s, Let) and not effects(s).conflicts(effects(inner)) for s in setup):
         return None
-    if effects(inner).jumps or any(effects(s).conflicts(effects(inner)) for s in setup):
+    if effects(inner).jumps or not carried(inner, facts.inside(outer)).is_parallel:
         return None
-    both, count = Var(), outer.count * inner.count
-    if not facts.arguments.assumptions and count.constant is None:
-        return None  # the product might overflow, and that alone is not worth a fallback
-    facts.assume_fits(count)
-    row = Let(outer.var, div(both, inner.count))
-    column = Let(inner.var, index(both) - inner.count * outer.var)
-    return For(both, count, (row, *setup, column, *inner.body), outer.label, outer.schedule, outer.space)
+    b = Builder()
+    size = _named(b, div(inner.count - 1, _named(b, div(_MAX_CHUNKS - 1, outer.count) + 1)) + 1)
+    pieces = _named(b, div(inner.count - 1, size) + 1)
+    task, start = Var(), Var()
+    piece = replace(
+        inner,
+        count=minimum(size, inner.count - start),
+        body=substitute(inner.body, {inner.var: index(start) + inner.var}),
+    )
+    body = (Let(outer.var, div(task, pieces)), Let(start, (task - pieces * outer.var) * size), *setup, piece)
+    b.add(For(task, outer.count * pieces, body, outer.label, Schedule(work=div(work, pieces) + 1), outer.space))
+    return b.finish()
 
 
 def _named(b: Builder, value: Index) -> Index:

@@ -21,10 +21,10 @@ def shrink(block: Block, facts: Facts) -> Block:
         positions = used_by.get(alloc.buffer, [])
         if len(positions) != 1 or not isinstance(loop := block[positions[0]], For):
             continue
-        if window := _window(loop, alloc.buffer, facts.inside(loop)):
+        if part := window(loop, alloc.buffer, facts.inside(loop)):
             small = Buffer(alloc.buffer.dtype)
-            inner.setdefault(positions[0], []).append(Alloc(small, window[1], alloc.zeroed))
-            moves.setdefault(positions[0], {})[alloc.buffer] = (small, -window[0])
+            inner.setdefault(positions[0], []).append(Alloc(small, part[1], alloc.zeroed))
+            moves.setdefault(positions[0], {})[alloc.buffer] = (small, -part[0])
     gone = {buffer for moved in moves.values() for buffer in moved}
     result: list[Statement] = []
     for position, s in enumerate(block):
@@ -35,7 +35,7 @@ def shrink(block: Block, facts: Facts) -> Block:
     return tuple(result)
 
 
-def _window(loop: For, buffer: Buffer, inside: Facts) -> tuple[Index, Index] | None:
+def window(loop: For, buffer: Buffer, inside: Facts) -> tuple[Index, Index] | None:
     """(start, length) of the part that an iteration has to itself."""
     slabs = [slab(access, inside) for access in body_accesses(loop)[buffer]]
     known = [found for found in slabs if found is not None]
