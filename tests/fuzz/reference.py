@@ -50,16 +50,16 @@ def _is_small_and_whole(value):
 
 
 class _Variant(Machine):
-    """Rounds loosely where that is allowed. With `junk`, a value that faults is that number instead."""
+    """Rounds loosely where that is allowed, unless `seed` is 0. With `junk`, a value that faults is that number."""
 
     def __init__(self, max_iterations, math, seed, junk):
         super().__init__(max_iterations)
-        self._rng, self._junk = random.Random(seed), junk
+        self._rng, self._junk = random.Random(seed) if seed else None, junk
         self._definitions = {}
         self._loose = MATH.keys() - _EXACT | ({"add", "sub", "mul", "div", "fma"} if math == "fast" else set())
 
     def _nudged(self, value, size, dtype):
-        if not size < float("inf"):
+        if self._rng is None or not size < float("inf"):
             return value
         error = self._rng.choice([-2, -1, 1, 2]) * max(size, 2.0**-126 if dtype is F32 else 2.0**-1022) * _ULP[dtype]
         return scalars.apply("cast", dtype, F64, [value + error])
@@ -147,7 +147,7 @@ class Reference:
             # A count faults if any step of it overflows, and the order of the steps is the compiler's choice.
             if "None" in got.fault and any(type(x) is int and abs(x) >= 2**31 for x in self._arguments.values()):
                 return None
-            is_allowed = self.outcome.fault or any(self._variant(seed).fault for seed in range(_TRIALS))
+            is_allowed = self.outcome.fault or any(self._variant(seed).fault for seed in range(1, _TRIALS + 1))
             return None if is_allowed else ("needless fault", got.fault)
         if not self.outcome.fault:
             detail = self._difference(got, self.outcome, None)
