@@ -8,6 +8,7 @@ import pytest
 
 from graphkiln_compiler.ir.printer import show
 from tests.sdfg import graphs as g
+from tests.sdfg.producer import export
 from tests.support.kernels import interpret, prepare, run_native
 
 ARGUMENTS = {"out": "*int64", "a": "int64", "b": "int64", "k": "int64"}
@@ -79,7 +80,19 @@ def test_the_first_of_many_branches_that_holds():
 
 def test_nan_takes_neither_of_two_opposite_branches():
     choice = g.branches(("(v < 1.0)", [g.assign("i", "1")]), ("(1.0 <= v)", [g.assign("i", "2")]))
-    assert outcomes(build(g.copy("v", "NAN"), choice, g.copy("out[0]", "i"), v="float64")) == {(0, 0)}
+    assert outcomes(build(g.copy("v", "NAN"), g.assign("i", "7"), choice, g.copy("out[0]", "i"), v="float64")) == {
+        (7, 0)
+    }
+
+
+@pytest.mark.parametrize("test", ["x[i] < 0.5", "x[i] >= 0.5", "x[i] == 0.5", "x[i] != 0.5", "not (x[i] > 0.5)"])
+def test_a_python_comparison_with_nan_is_as_in_numpy(test):
+    source = f"def f(x, y):\n    for i in range(x.shape[0]):\n        if {test}:\n            y[i] = 1.0"
+    inputs = {"x": np.array([0, np.nan, 0.5, np.nan, 1, np.nan]), "y": np.zeros(6)}
+    text, function = export(source, inputs)
+    got = g.run(text, inputs)["y"]
+    function(*inputs.values())
+    assert got.tolist() == inputs["y"].tolist()
 
 
 def test_float32_meets_a_real_in_float64():

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 
+from graphkiln_compiler.errors import ArgumentError
 from tests.sdfg import programs
 from tests.sdfg.producer import export
 from tests.support.kernels import interpret, run_native
@@ -14,8 +15,17 @@ from tests.support.kernels import interpret, run_native
 def test_random_program(seed):
     source, rng, expand = programs.Program(seed).source, np.random.default_rng(seed), seed % 3 == 2
     text, function = export(source, programs.inputs(rng, 5, 7, 3), expand)
-    inputs = programs.inputs(rng, *rng.choice(range(3, 24), 3, replace=False))
-    want, reference, native = programs.expected(function, inputs), interpret(text, inputs), run_native(text, inputs)
+    sizes = rng.choice(range(3, 24), 3, replace=False)
+    inputs = programs.inputs(rng, *sizes)
+    want = programs.expected(function, inputs)
+    try:
+        reference = interpret(text, inputs)
+    except ArgumentError as error:
+        # Expanded, `b[0, :]` looks just like a vector that was uploaded with an axis too many.
+        assert expand and "as one row" in str(error)
+        inputs |= {f"_s{number}": size for number, size in enumerate(sizes)}
+        reference = interpret(text, inputs)
+    native = run_native(text, inputs)
     assert "_docc_ret_0" in reference
     for name, value in want.items():
         got = reference.get(name, inputs.get(name))

@@ -1,14 +1,27 @@
 """Reads the tree of control flow. An element with a fault is reported and left out, and reading goes on."""
 
+from collections import Counter
 from typing import Any
 
 from graphkiln_compiler.frontends.sdfg import nodes, ordering, races
 from graphkiln_compiler.frontends.sdfg.dataflow import Access, BlockReader, subject
 from graphkiln_compiler.frontends.sdfg.declarations import AlreadyReported, Declarations
-from graphkiln_compiler.frontends.sdfg.graph import Assignment, Choice, Dataflow, Exit, Header, Item, Loop, Move, Step
+from graphkiln_compiler.frontends.sdfg.graph import (
+    Assignment,
+    Choice,
+    Compute,
+    Dataflow,
+    Exit,
+    Header,
+    Item,
+    Loop,
+    Move,
+    Step,
+)
 from graphkiln_compiler.frontends.sdfg.problems import Invalid, Report, Unsupported, Where, field, quote, too_large
 from graphkiln_compiler.frontends.sdfg.symbolic import are_complements, marking_flags
 from graphkiln_compiler.frontends.sdfg.syntax import YES, Term
+from graphkiln_compiler.ir.expressions import Const
 from graphkiln_compiler.ir.types import BOOL, DType
 from graphkiln_compiler.options import Limits
 
@@ -25,6 +38,8 @@ class Reader:
         self._depth = self._sequences = self._elements = self._steps = 0
         self._from_2025 = False
         self._first_tasklet: Step | None = None
+        self._writes: Counter[str] = Counter()
+        self._flags: list[tuple[Choice, str]] = []
         self._ambiguous: list[tuple[Dataflow, list[Access]]] = []
 
     def read(self, document: dict[str, Any]) -> list[Item]:
@@ -33,6 +48,7 @@ class Reader:
             error = Unsupported("docc numbered tasklets differently in September 2025; export with a current docc")
             self._report.add(error, step.where, subject(step))
             self._report.finish()
+        self._settle_flags()
         if self._ambiguous:
             key = ordering.structural_key(root, self._declared)
             for block, accesses in self._ambiguous:
@@ -113,11 +129,15 @@ class Reader:
             self._note_effects(step)
         return block
 
+    def _note_write(self, name: str) -> None:
+        self.written.add(name)
+        self._writes[name] += 1
+
     def _note_effects(self, step: Step) -> None:
         containers = self._declared.containers
         if isinstance(step, Move):
             if step.kind != "store":
-                self.written.add(str(step.pointer.data))
+                self._note_write(str(step.pointer.data))
             if isinstance(containers[str(step.place.data)], DType):
                 self.addressed.add(str(step.place.data))
             return
@@ -128,7 +148,7 @@ class Reader:
             results += [step.inputs[name] for name in nodes.result_connectors(step) if name in step.inputs]
         for memlet in results:
             if isinstance(name := memlet.data, str) and (step.code == "Malloc" or isinstance(containers[name], DType)):
-                self.written.add(name)
+                self._note_write(name)
 
     def _assignments(self, where: Where, body: list[Item]) -> None:
         for number, raw in enumerate(field(where.element, "assignments", list)):
@@ -137,7 +157,7 @@ class Reader:
     def _assignment(self, where: Where, body: list[Item]) -> None:
         symbol = field(where.element, "symbol", str)
         self._declared.scalar(symbol)
-        self.written.add(symbol)
+        self._note_write(symbol)
         body.append(Assignment(where, symbol, self._declared.term(field(where.element, "expression", str))))
 
     def _term(self, where: Where, key: str) -> Term | None:
@@ -166,7 +186,7 @@ class Reader:
         self._loop, self.written = outer, written
         written |= loop.written
         if loop.header:
-            written.add(loop.header.variable)
+            self._note_write(loop.header.variable)
         if outer:
             outer.innermost = False
         return loop
@@ -182,15 +202,34 @@ class Reader:
             choice.branches.append((None if is_else else condition, self._body(branch, raw)))
         self.written = written
         written |= choice.written
+        if (
+            len(choice.branches) == 2
+            and len(choice.written) == 1
+            and all(_sets_constant(b) for _, b in choice.branches)
+        ):
+            self._flags.append((choice, min(choice.written)))
         return choice
+
+    def _settle_flags(self) -> None:
+        """docc writes `flag = a < b` as `if a < b: flag = 1` and `if b <= a: flag = 0`.
+
+        To the letter, a NaN would leave the flag unset, or as the last turn of a loop left it. It means false.
+        """
+        arguments = set(self._declared.arguments)
+        for choice, name in self._flags:
+            (first, _), (second, body) = choice.branches
+            private = self._writes[name] == 2 and name not in arguments and name not in self.addressed
+            if private and first and second and self._opposite(first, second, mind_nan=False):
+                choice.branches[1] = (None, body)
 
     def _is_else(self, condition: Term, choice: Choice) -> bool:
         before = choice.branches[-1][0]
-        if condition.tree == YES or before is None:
-            return True
-        kinds = {name: self._declared.scalar(name) for name in (*before.symbols, *condition.symbols)}
-        first, second = [marking_flags(term.tree, lambda name: kinds[name] is BOOL) for term in (before, condition)]
-        return are_complements(first, second, reals=any(kind.is_float for kind in kinds.values()))
+        return condition.tree == YES or before is None or self._opposite(before, condition, mind_nan=True)
+
+    def _opposite(self, first: Term, second: Term, mind_nan: bool) -> bool:
+        kinds = {name: self._declared.scalar(name) for name in (*first.symbols, *second.symbols)}
+        one, other = (marking_flags(term.tree, lambda name: kinds[name] is BOOL) for term in (first, second))
+        return are_complements(one, other, reals=mind_nan and any(kind.is_float for kind in kinds.values()))
 
     def _exit(self, where: Where, kind: str) -> Exit:
         if kind == "return":
@@ -201,3 +240,16 @@ class Reader:
         else:
             self._loop.exits.add(kind)
         return Exit(kind)
+
+
+def _sets_constant(body: list[Item]) -> bool:
+    """Whether all that a branch does is give one scalar a constant."""
+    item = body[0] if len(body) == 1 else None
+    if isinstance(item, Assignment):
+        return not item.value.symbols
+    step = item.steps[0] if isinstance(item, Dataflow) and len(item.steps) == 1 else None
+    if not isinstance(step, Compute) or step.code != 0:
+        return False
+    targets = [memlet for memlets in step.outputs.values() for memlet in memlets]
+    from_constant = all(isinstance(memlet.data, Const) for memlet in step.inputs.values())
+    return from_constant and all(isinstance(memlet.base, DType) for memlet in targets)
