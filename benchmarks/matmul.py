@@ -41,7 +41,7 @@ def graph(dtype: str, layout: str) -> bytes:
     product = {"type": "library_node", "code": "GEMM", "layout": 101, "precision": 115 if dtype == "f32" else 100}
     product |= {"m": "m", "n": "n", "k": "k", "trans_a": trans_a, "trans_b": trans_b, "implementation_type": "BLAS"}
     product |= {"lda": "m" if layout[0] == "T" else "k", "ldb": "k" if layout[1] == "T" else "n", "ldc": "n"}
-    sources = {f"__{name.upper()}": {"type": "access_node", "data": name} for name in "abc"}
+    sources: dict[str, dict[str, Any]] = {f"__{name.upper()}": {"type": "access_node", "data": name} for name in "abc"}
     for connector, text in (("__alpha", "1"), ("__beta", "0")):
         sources[connector] = {"type": "constant_node", "data": text, "data_type": number}
     nodes = [{**node, "element_id": id} for id, node in enumerate([product, *sources.values()], 2)]
