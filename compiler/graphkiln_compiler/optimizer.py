@@ -25,6 +25,7 @@ from graphkiln_compiler.passes.reshape_loops import reshape_loops
 from graphkiln_compiler.passes.reuse import reuse
 from graphkiln_compiler.passes.row_blocks import block_rows
 from graphkiln_compiler.passes.simplify import simplify
+from graphkiln_compiler.passes.tile import tile
 from graphkiln_compiler.passes.uncollapse import uncollapse
 from graphkiln_compiler.passes.vectorize import vectorize
 from graphkiln_compiler.passes.widen import widen
@@ -39,8 +40,8 @@ class Optimizer:
     """
 
     def __init__(self, kernel: Kernel, math: str, watch: Watch | None = None, sizes: frozenset[Var] = frozenset()):
-        self.source, self.fast, self.watch, self.sizes = kernel, math == "fast", watch, sizes
-        self.facts = Facts(Arguments(kernel))
+        self.source, self.fast, self.watch = kernel, math == "fast", watch
+        self.facts = Facts(Arguments(kernel, sizes))
         mark_pointers(kernel.body)
         # The fallback branches off here, before anything is assumed.
         self.body = self.plain = self.tidy(expand_products(kernel.body, self.fast))
@@ -62,12 +63,12 @@ class Optimizer:
     def guard_and_fuse(self) -> None:
         """All that doesn't depend on the target."""
         facts, fast = self.facts, self.fast
-        for size in sorted(self.sizes, key=lambda var: var.order):
+        for size in sorted(facts.arguments.sizes, key=lambda var: var.order):
             facts.assume(index(size) - 1)
         self.step("recover indices", uncollapse(widen(self.body, facts), facts))
         # Guards come ahead of fusion, which shrinks and removes the allocations that they measure against.
         # They also assume that loops are not empty, after which there is more to prune even if nothing changed.
-        guarded = guard(self.body, facts, self.source.extents, self.sizes)
+        guarded = guard(self.body, facts, self.source.extents)
         self.record("guard", self.tidy(guarded) if facts.arguments.assumptions or guarded != self.body else guarded)
         self.step("find products", find_products(self.body, facts) if fast else self.body)
         self.step("fuse", fuse(self.body, facts, fast))
@@ -84,6 +85,7 @@ class Optimizer:
         self.record("hoist", hoist(self.body, facts, fast))
         self.record("vectorize", vectorize(self.body, facts, target, fast))
         self.record("parallelize", parallelize(self.body, facts, target, fast))
+        self.record("tile", tile(self.body))
         self.record("block rows", block_rows(self.body, facts))
         self.record("prefetch", prefetch(self.body))
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from graphkiln_compiler.ir.builder import Builder
-from graphkiln_compiler.ir.expressions import Load, const, op
+from graphkiln_compiler.ir.expressions import Load, const, op, select
 from graphkiln_compiler.ir.index import ZERO, index, mod
 from graphkiln_compiler.ir.statements import Alias, Kernel
-from graphkiln_compiler.ir.types import I64, Buffer, Var
+from graphkiln_compiler.ir.types import F32, I64, Buffer, Var
 from tests.fuzz.generator import Sample
 from tests.fuzz.judge import LEVELS, Setup, judge
 
@@ -36,3 +36,14 @@ def test_it_stays_right(write, target):
     write(b, x, index(n))
     sample = Sample(Kernel("k", (x, n), b.finish()), "fast", [{"x": np.arange(540), "n": 3}])
     assert judge(sample, Setup(target)) is None
+
+
+@pytest.mark.parametrize("target", LEVELS)
+def test_a_choice_in_the_fallback_reads_one_element(target):
+    """LLVM's quick instruction selector can fold the load into a blend that reads 16 bytes."""
+    b, x, y, n = Builder(), Buffer(F32, "x"), Buffer(F32, "y"), Var(I64, "n")
+    with b.loop(14) as i:
+        old, new = b.let(Load(y, i)), b.let(Load(x, i))
+        b.store(Load(y, i), select(op("le", const(F32, 3), old), new, const(F32, 1)))
+    call = {"x": np.arange(14, dtype=np.float32), "y": np.arange(14, dtype=np.float32), "n": -1}
+    assert judge(Sample(Kernel("k", (x, y, n), b.finish()), "strict", [call]), Setup(target)) is None

@@ -4,20 +4,22 @@ import re
 import numpy as np
 import pytest
 
+from graphkiln_compiler import pipeline
 from graphkiln_compiler.ir.interpreter import KernelFault
-from graphkiln_compiler.ir.printer import show_block
 from graphkiln_compiler.ir.statements import Fault, For
 from tests.optimizer.programs import Program, uniform
 from tests.support.cases import ROOT, Case
-from tests.support.kernels import optimized, run_native
+from tests.support.kernels import prepare, run_native
 
 ROWS = 64 << 10  # bytes: plenty for a few rows, and far too few for a matrix
 
 
 def test_softmax_in_five_lines_is_the_softmax_node():
     def loops(name):
-        text = show_block(optimized(Case(ROOT / "sdfg" / name).graph).body)
-        return re.sub(r"  #.*", "", text)
+        built = pipeline.build(prepare(Case(ROOT / "sdfg" / name).graph))
+        text = pipeline.assembly(built.manifest, built.files["llvm"]).decode()
+        task = re.search(r"^\S*body\.task\d+:(.*?)func_end", text, re.S | re.M)[1]
+        return re.findall(r"^\t([a-z]\w+)", task, re.M)
 
     assert loops("softmax-composed") == loops("softmax-last")
 
@@ -47,6 +49,17 @@ def test_a_temporary_is_inlined_at_shifted_and_transposed_indices():
         """,
         a=uniform(131, 150),
         b=uniform(150, 131),
+    )
+    assert program.widest_temporary == 0
+    program.check(memory_limit=ROWS)
+
+
+def test_arrays_whose_sizes_differ_by_a_margin_still_fuse():
+    program = Program(
+        "def f(a, c, out):\n    out[:, :] = a[1:-1, 1:-1] - c * (a[2:, 1:-1] + a[1:-1, :-2])",
+        a=uniform(133, 152),
+        c=uniform(131, 150),
+        out=uniform(131, 150),
     )
     assert program.widest_temporary == 0
     program.check(memory_limit=ROWS)

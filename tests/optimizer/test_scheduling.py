@@ -115,3 +115,16 @@ def test_results_too_large_for_the_cache(columns):
     x = uniform(1100, columns, dtype=np.float32)
     results = run_native(json.dumps({"nodes": nodes}).encode(), {"x": x})
     np.testing.assert_array_equal(results["y"], x - x.max(axis=1, keepdims=True))
+
+
+@pytest.mark.parametrize("target", ["x86-64", "x86-64-v3", "host"])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_transpose_in_tiles_has_the_right_edges(target, dtype):
+    nodes = [
+        {"id": 0, "op": "Input", "name": "x", "dtype": dtype, "rows": "R", "cols": "C"},
+        {"id": 1, "op": "Transpose", "inputs": [0], "name": "y"},
+    ]
+    for shape in [(1, 1), (16, 32), (131, 33), (300, 1), (257, 515)]:
+        x = uniform(*shape, dtype=dtype)
+        results = run_native(json.dumps({"nodes": nodes}).encode(), {"x": x}, target=target)
+        np.testing.assert_array_equal(results["y"], x.T)

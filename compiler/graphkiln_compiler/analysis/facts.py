@@ -23,7 +23,8 @@ _TRIES = 6  # facts tried for each atom
 class Arguments:
     """What is known about the kernel's arguments, part of it by assumption."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, sizes: frozenset[Var] = frozenset()) -> None:
+        self.sizes = sizes  # the parameters that are dimensions of arrays
         lengths = [param.length for param in kernel.params if isinstance(param, Buffer)]
         self.vars = frozenset([*lengths, *(param for param in kernel.params if isinstance(param, Var))])
         unsigned = [var for var in self.vars if var.dtype.kind == "uint"]

@@ -6,7 +6,7 @@ from graphkiln_compiler.analysis.effects import jumps, leaves_early
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.ir.expressions import Const, Load
 from graphkiln_compiler.ir.index import ONE, ZERO, Index
-from graphkiln_compiler.ir.rewrite import walk
+from graphkiln_compiler.ir.rewrite import blocks
 from graphkiln_compiler.ir.statements import (
     Alloc,
     Atomic,
@@ -55,15 +55,29 @@ class Flow:
 
 class Liveness:
     def __init__(self, block: Block, facts: Facts) -> None:
-        self.facts = facts.root
-        self.extents = {s.buffer: s.extent for s in walk(block) if isinstance(s, Alloc) and not s.buffer.pinned}
+        self.extents: dict[Buffer, Index] = {}
+        self.facts: dict[Buffer, Facts] = {}  # where each was allocated
+        self._collect(block, facts)
+
+    def _collect(self, block: Block, facts: Facts) -> None:
+        for s in block:
+            if isinstance(s, Alloc) and not s.buffer.pinned:
+                self.extents[s.buffer], self.facts[s.buffer] = s.extent, facts
+            for inner in blocks(s):
+                self._collect(inner, facts.inside(s) if isinstance(s, For) else facts)
+
+    def add_copy(self, buffer: Buffer) -> Alloc:
+        copy = Buffer(buffer.dtype)
+        self.extents[copy], self.facts[copy] = self.extents[buffer], self.facts[buffer]
+        return Alloc(copy, self.extents[copy], zeroed=False)
 
     def covers(self, buffer: Buffer, region: Region) -> bool:
         start, axes = region
-        dense = None if start != ZERO else dense_order(axes)
+        dense = dense_order(axes) if start == ZERO and buffer in self.extents else None
+        if dense is None or dense[1] != self.extents[buffer]:
+            return False
         # Two negative counts would make a positive size out of loops that write nothing.
-        unsigned = sum(not self.facts.holds(count) for _, count in axes)
-        return dense is not None and dense[1] == self.extents.get(buffer) and unsigned <= 1
+        return sum(not self.facts[buffer].holds(count) for _, count in axes) <= 1
 
     def of_block(self, block: Block) -> Flow:
         total, certain = Flow(), True

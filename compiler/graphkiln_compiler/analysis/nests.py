@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.analysis.liveness import dense_order
+from graphkiln_compiler.analysis.polynomials import divide
 from graphkiln_compiler.ir.index import ZERO, Index
 from graphkiln_compiler.ir.statements import For
 from graphkiln_compiler.ir.types import Var
@@ -20,10 +21,20 @@ class Tiling:
         """The iteration that visits `at`, which must be in range."""
         values = {}
         for var, count in self.digits[:-1]:
-            if (parts := facts.split(at, count)) is None:
+            if (parts := facts.split(at, count) or _assume_split(at, count, facts)) is None:
                 return None
             at, values[var] = parts
         return values | {self.digits[-1][0]: at}
+
+
+def _assume_split(at: Index, width: Index, facts: Facts) -> tuple[Index, Index] | None:
+    """For rows that are read at another array's width: `out[:] = t` with `out` as wide as `t`, for all we can tell."""
+    row, column = divide(at, width)
+    slack = facts.bound(width - 1 - column, upper=False)
+    if slack is None or not row.vars - facts.arguments.vars or not facts.holds(column):
+        return None
+    plausible = slack.vars <= facts.arguments.sizes and all(len(monomial) <= 1 for monomial in slack.terms)
+    return (row, column) if plausible and facts.arguments.sizes and facts.assume(slack) else None
 
 
 def tiling(at: Index, nest: list[For], facts: Facts) -> Tiling | None:

@@ -6,7 +6,7 @@ from graphkiln_compiler.codegen.frame import Frame, Memory, Value
 from graphkiln_compiler.codegen.streaming import try_streaming
 from graphkiln_compiler.codegen.text import suffix, value_type
 from graphkiln_compiler.codegen.values import evaluate, in_first_lane, integer, operate, ramp, varies, widened
-from graphkiln_compiler.ir.index import Index
+from graphkiln_compiler.ir.index import Index, index
 from graphkiln_compiler.ir.statements import Store
 from graphkiln_compiler.ir.types import BOOL, U8, Buffer, DType
 
@@ -29,10 +29,22 @@ def element(f: Frame, dtype: DType, base: str, offset: str) -> str:
     return base if offset == "0" else f.pure(f"getelementptr {value_type(dtype)}, ptr {base}, i64 {offset}")
 
 
+def first_element(f: Frame, dtype: DType, base: str, at: Index) -> str:
+    """Lane 0's address, as a row's start, a position in it and a displacement, which is how CPUs address memory."""
+    latest = None if f.context.plain else max(at.vars, key=f.ranks.__getitem__, default=None)
+    parts = at.linear(latest) if latest else None
+    if latest is None or parts is None:
+        return element(f, dtype, base, in_first_lane(f, at))
+    displacement = index(parts[1].terms.get((), 0))
+    for part in (parts[1] - displacement, parts[0] * latest, displacement):
+        base = element(f, dtype, base, in_first_lane(f, part))
+    return base
+
+
 def _address(f: Frame, buffer: Buffer, at: Index) -> _Address:
     memory, dtype, base = f.memory[buffer], stored_as(buffer.dtype), base_of(f, buffer)
     if not varies(f, at):
-        pointer = element(f, dtype, base, evaluate(f, at * memory.lanes).text)
+        pointer = first_element(f, dtype, base, at * memory.lanes if memory.lanes > 1 else at)
         return _Address("private" if memory.lanes > 1 else "scalar", pointer)
     assert f.lane_var is not None
     parts = at.linear(f.lane_var)
@@ -41,10 +53,10 @@ def _address(f: Frame, buffer: Buffer, at: Index) -> _Address:
     elif parts is None or varies(f, parts[0]) or varies(f, parts[1]):
         offsets = evaluate(f, at)
     elif (step := parts[0].constant) in (1, -1):
-        lowest = in_first_lane(f, at if step == 1 else at - (f.lanes - 1))
-        return _Address("forward" if step == 1 else "backward", element(f, dtype, base, lowest))
+        lowest = first_element(f, dtype, base, at if step == 1 else at - (f.lanes - 1))
+        return _Address("forward" if step == 1 else "backward", lowest)
     else:
-        base = element(f, dtype, base, in_first_lane(f, at))
+        base = first_element(f, dtype, base, at)
         lanes = Value(ramp(f.lanes, step or 1), True)
         offsets = lanes if step else integer(f, "mul", evaluate(f, parts[0]), lanes)
     vector = f"<{f.lanes} x i64>"
@@ -71,7 +83,9 @@ def _read(f: Frame, address: _Address, dtype: DType) -> Value:
     stored, varying = stored_as(dtype), address.form != "scalar"
     kind = value_type(stored, f.lanes if varying else 1)
     if address.form in ("scalar", "private") or (f.mask is None and address.form != "scattered"):
-        text = f.fn.emit(f"load {kind}, ptr {address.pointer}, align {stored.size}")
+        # Unoptimized, LLVM 22 folds a scalar load into a vector blend that reads past it, unless it is volatile.
+        volatile = "volatile " if f.context.plain else ""
+        text = f.fn.emit(f"load {volatile}{kind}, ptr {address.pointer}, align {stored.size}")
     else:
         callee, pointer, mask = _masked(f, address, stored, writing=False)
         text = f.fn.call(kind, callee, [pointer, mask, (kind, "zeroinitializer")])

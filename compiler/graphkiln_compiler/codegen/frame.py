@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from graphkiln_compiler.codegen import runtime
 from graphkiln_compiler.codegen.text import Function, Module, vector_of
 from graphkiln_compiler.ir.statements import Statement
 from graphkiln_compiler.ir.types import Buffer, Var
+
+_NAME = re.compile(r"%v(\d+)")
 
 
 class Value(NamedTuple):
@@ -50,6 +53,13 @@ class LoopExits:
 
 
 @dataclass
+class _Preheader:
+    start: int  # values with higher numbers were defined inside the loop
+    lines: list[str]
+    known: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
 class Frame:
     context: Context
     fn: Function
@@ -70,6 +80,8 @@ class Frame:
     slots: list[str] = field(default_factory=list)
     _known: dict[str, str] = field(default_factory=dict)
     _exits: list[tuple[str, str]] = field(default_factory=list)
+    _preheaders: list[_Preheader] = field(default_factory=list)
+    _hoisted: dict[str, int] = field(default_factory=dict)
     _bound: int = 0
 
     def bind(self, var: Var, value: Value) -> None:
@@ -77,10 +89,39 @@ class Frame:
         self.values[var], self.ranks[var] = value, self._bound
 
     def pure(self, instruction: str) -> str:
-        """Emits an instruction without effects, unless an enclosing scope already has."""
+        """Emits an instruction without effects, unless an enclosing scope already has, outside all loops that it can.
+
+        LLVM would do both, but the passes for it take longer than the rest of the compile.
+        """
         if instruction not in self._known:
-            self._known[instruction] = self.fn.emit(instruction)
+            depth = max(map(self._depth, _NAME.findall(instruction)), default=0) if self._preheaders else 0
+            if depth == len(self._preheaders):
+                self._known[instruction] = self.fn.emit(instruction)
+            else:
+                self._known[instruction] = self._hoist(instruction, depth)
         return self._known[instruction]
+
+    def _depth(self, number: str) -> int:
+        """How many of the open loops hold a value's definition."""
+        depth = self._hoisted.get(number)
+        return sum(loop.start < int(number) for loop in self._preheaders) if depth is None else depth
+
+    def _hoist(self, instruction: str, depth: int) -> str:
+        loop = self._preheaders[depth]
+        if instruction not in loop.known:
+            name = loop.known[instruction] = self.fn.fresh("%v")
+            loop.lines.append(f"  {name} = {instruction}")
+            self._hoisted[name[2:]] = depth
+        return loop.known[instruction]
+
+    @contextmanager
+    def looping(self) -> Iterator[None]:
+        """Enter it just before the branch into a loop."""
+        if not self.context.plain:
+            self._preheaders.append(_Preheader(int(self.fn.fresh("")), self.fn.gap()))
+        yield
+        if not self.context.plain:
+            self._preheaders.pop()
 
     @contextmanager
     def scope(self) -> Iterator[None]:

@@ -6,15 +6,15 @@ Neighbouring statements that fill each other's gaps (x, y and z of a point) shar
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from graphkiln_compiler.codegen.access import base_of, element
+from graphkiln_compiler.codegen.access import base_of, first_element
 from graphkiln_compiler.codegen.frame import Frame, Value
 from graphkiln_compiler.codegen.text import suffix, value_type
-from graphkiln_compiler.codegen.values import evaluate, in_first_lane, widened
+from graphkiln_compiler.codegen.values import evaluate, widened
 from graphkiln_compiler.ir.rewrite import place
 from graphkiln_compiler.ir.statements import Block, Let, Store
 from graphkiln_compiler.ir.types import BOOL, DType
 
-WIDEST_STRIDE = 8
+WIDEST_STRIDE = 8  # with gaps; twice that without
 
 
 class Group(NamedTuple):
@@ -30,7 +30,7 @@ def group_at(f: Frame, block: Block, start: int) -> Group | None:
     buffer, at = where
     parts = at.linear(f.lane_var)
     stride = parts[0].constant if parts else None
-    if stride is None or not 2 <= stride <= WIDEST_STRIDE or buffer.dtype is BOOL or f.memory[buffer].lanes > 1:
+    if stride is None or not 2 <= stride <= 2 * WIDEST_STRIDE or buffer.dtype is BOOL or f.memory[buffer].lanes > 1:
         return None
     if any(f.values[var].varying for var in at.vars):
         return None
@@ -45,7 +45,8 @@ def group_at(f: Frame, block: Block, start: int) -> Group | None:
         members[gap] = s
     # Without cheap masks, a gap costs more than lane-by-lane access does, and AVX mishandles constant masks.
     whole = len(members) == stride and f.mask is None
-    return Group(stride, members) if whole or f.context.module.target.has_masks else None
+    maskable = f.context.module.target.has_masks and (stride <= WIDEST_STRIDE or len(members) == stride)
+    return Group(stride, members) if whole or maskable else None
 
 
 def _shuffle(f: Frame, kind: str, a: str, b: str, picks: Iterable[int]) -> str:
@@ -59,7 +60,7 @@ def write_group(f: Frame, group: Group) -> None:
     assert where is not None
     dtype, width = where[0].dtype, stride * f.lanes
     kind = value_type(dtype, width)
-    pointer = element(f, dtype, base_of(f, where[0]), in_first_lane(f, where[1]))
+    pointer = first_element(f, dtype, base_of(f, where[0]), where[1])
     address, whole = ("ptr", f"align {dtype.size} {pointer}"), len(members) == stride and f.mask is None
     picks = (k // stride if k % stride in members else f.lanes for k in range(width))
     mask = (f"<{width} x i1>", "" if whole else _shuffle(f, f.mask_type, f.active, "zeroinitializer", picks))
@@ -81,13 +82,26 @@ def write_group(f: Frame, group: Group) -> None:
         f.bind(s.var, Value(_shuffle(f, kind, wide, "poison", range(gap, width, stride)), True))
 
 
+def _zipped(f: Frame, kind: str, pieces: list[str]) -> list[str]:
+    """A power of two of vectors interleave in log2 rounds of perfect shuffles."""
+    half = len(pieces) // 2
+    zips = [[start + k // 2 + k % 2 * f.lanes for k in range(f.lanes)] for start in (0, f.lanes // 2)]
+    for _ in range(half.bit_length()):
+        pieces = [_shuffle(f, kind, pieces[k], pieces[k + half], picks) for k in range(half) for picks in zips]
+    return pieces
+
+
 def _interleave(f: Frame, group: Group, dtype: DType) -> str:
     values = {gap: widened(f, evaluate(f, s.value), dtype) for gap, s in group.members.items()}
     pieces = [values.get(gap, "zeroinitializer") for gap in range(1 << (group.stride - 1).bit_length())]
     lanes = f.lanes
+    if len(pieces) == group.stride:
+        pieces = _zipped(f, value_type(dtype, lanes), pieces)
     while len(pieces) > 1:
         pairs = zip(pieces[::2], pieces[1::2], strict=True)
         pieces = [_shuffle(f, value_type(dtype, lanes), a, b, range(2 * lanes)) for a, b in pairs]
         lanes *= 2
+    if lanes == group.stride * f.lanes:
+        return pieces[0]
     picks = (k % group.stride * f.lanes + k // group.stride for k in range(group.stride * f.lanes))
     return _shuffle(f, value_type(dtype, lanes), pieces[0], "poison", picks)

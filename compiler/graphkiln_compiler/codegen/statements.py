@@ -163,11 +163,11 @@ def _turns(f: Frame, begin: Value, end: Value | None, step: int) -> Iterator[tup
     fn = f.fn
     body, exits = fn.fresh("loop"), LoopExits(fn.fresh("done"), fn.fresh("next"))
     entered, before = integer(f, "icmp slt", begin, end).text if end else "true", fn.block
-    fn.do(f"br i1 {entered}, label %{body}, label %{exits.leave}")
-    fn.start(body)
     following = f"%{body}.next"
-    counter = fn.emit(f"phi i64 [{begin.text}, %{before}], [{following}, %{exits.again}]")
-    with f.scope():
+    with f.looping(), f.scope():
+        fn.do(f"br i1 {entered}, label %{body}, label %{exits.leave}")
+        fn.start(body)
+        counter = fn.emit(f"phi i64 [{begin.text}, %{before}], [{following}, %{exits.again}]")
         yield Value(counter), exits
     f.join(exits.again)
     fn.do(f"{following} = add nsw i64 {counter}, {step}")

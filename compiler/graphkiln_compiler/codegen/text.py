@@ -59,7 +59,7 @@ class Function:
         self.header = header
         self.block = "entry"
         self._allocas: list[str] = []
-        self._lines: list[str] = []
+        self._lines: list[str | list[str]] = []
         self._count = 0
 
     def fresh(self, stem: str) -> str:
@@ -72,6 +72,12 @@ class Function:
         name = f"%v{self._count}"
         self._lines.append(f"  {name} = {instruction}")
         return name
+
+    def gap(self) -> list[str]:
+        """A place here for lines that are written later."""
+        lines: list[str] = []
+        self._lines.append(lines)
+        return lines
 
     def do(self, instruction: str) -> None:
         self._lines.append(f"  {instruction}")
@@ -99,5 +105,6 @@ class Function:
         self.block = label
 
     def finish(self) -> None:
-        lines = [f"define {self.header} {{", "entry:", *self._allocas, *self._lines, "}"]
+        body = (line for part in self._lines for line in ([part] if isinstance(part, str) else part))
+        lines = [f"define {self.header} {{", "entry:", *self._allocas, *body, "}"]
         self.module.parts[self.name] = "\n".join(lines)

@@ -34,23 +34,22 @@ from graphkiln_compiler.ir.types import I64, Buffer, Var
 from graphkiln_compiler.passes.folding import literal
 
 
-def guard(block: Block, facts: Facts, extents: Mapping[Buffer, Index], sizes: frozenset[Var]) -> Block:
-    """For the optimized body. `sizes` are the parameters that are dimensions of arrays."""
-    return _Guard(extents, sizes, proving=True).block(block, facts, trusting=True)
+def guard(block: Block, facts: Facts, extents: Mapping[Buffer, Index]) -> Block:
+    """For the optimized body."""
+    return _Guard(extents, proving=True).block(block, facts, trusting=True)
 
 
 def check_everything(block: Block, facts: Facts, extents: Mapping[Buffer, Index]) -> Block:
     """For the fallback, which may rely on nothing."""
-    return _Guard(extents, frozenset(), proving=False).block(block, facts, trusting=False)
+    return _Guard(extents, proving=False).block(block, facts, trusting=False)
 
 
 class _Guard:
     """`trusting` is off under conditions on positions and sizes: there a range that leaves its array may well be
     legal, and assuming otherwise would send good input to the slow fallback."""
 
-    def __init__(self, extents: Mapping[Buffer, Index], sizes: frozenset[Var], proving: bool) -> None:
+    def __init__(self, extents: Mapping[Buffer, Index], proving: bool) -> None:
         self.extents = dict(extents)
-        self.sizes = sizes
         self.proving = proving
         self.lengths: dict[Buffer, Load] = {}  # cells that follow the extents of resizable buffers
         self.positional: set[Var] = set()
@@ -145,7 +144,7 @@ class _Guard:
         for stride, count in axes:
             for outer, _ in axes:
                 width = exact_quotient(outer, stride) if outer != stride else None
-                if width is not None and width.atom in self.sizes and count.atom in facts.arguments.vars:
+                if width is not None and width.atom in facts.arguments.sizes and count.atom in facts.arguments.vars:
                     facts.root.assume(width - count)
 
     def _track_extent(self, s: Alloc | Resize | Alias) -> None:

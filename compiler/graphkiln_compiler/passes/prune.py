@@ -71,10 +71,9 @@ class _Pruner:
         live = after | self.liveness.of_body(loop).exposed
         inside = effects(loop)
         private = [b for b in inside.reads if b in inside.writes and self._is_dead(b, live)]
-        copies = {b: Buffer(b.dtype) for b in sorted(private, key=lambda b: b.length.order)}
-        self.liveness.extents |= {copy: self.liveness.extents[b] for b, copy in copies.items()}
-        allocs = tuple(Alloc(copy, self.liveness.extents[copy], zeroed=False) for copy in copies.values())
-        body = self.block(allocs + move(loop.body, {b: (c, ZERO) for b, c in copies.items()}), set(live), live)
+        copies = {b: self.liveness.add_copy(b) for b in sorted(private, key=lambda b: b.length.order)}
+        body = move(loop.body, {b: (copy.buffer, ZERO) for b, copy in copies.items()})
+        body = self.block((*copies.values(), *body), set(live), live)
         if isinstance(loop, While):
             return While(body)
         return with_body(loop, body) if body else None
