@@ -1,15 +1,20 @@
 """Runs a GPU's cubes on a CPU: the units of a cube become loops, which are split wherever the units must meet."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
+from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.cubes.group import Group
+from graphkiln_compiler.cubes.interior import version_interiors
+from graphkiln_compiler.cubes.lines import reroll_lines
 from graphkiln_compiler.cubes.splitting import split
+from graphkiln_compiler.cubes.threads import join_cube_loops
 from graphkiln_compiler.ir.collectives import PLANE_SIZE, Barrier, Plane
 from graphkiln_compiler.ir.rewrite import map_blocks, perfect_nest, walk, with_body
 from graphkiln_compiler.ir.statements import Alias, Block, For, Kernel, Statement
 from graphkiln_compiler.ir.types import Buffer
 
-__all__ = ["split_barriers"]
+__all__ = ["join_cube_loops", "specialize_cubes", "split_barriers"]
 
 
 def split_barriers(kernel: Kernel) -> Kernel:
@@ -19,6 +24,13 @@ def split_barriers(kernel: Kernel) -> Kernel:
         return kernel
     aliased = {buffer for s in everything if isinstance(s, Alias) for buffer in (s.buffer, *s.choices)}
     return replace(kernel, body=_block(kernel.body, aliased), fallback=_block(kernel.fallback, aliased))
+
+
+def specialize_cubes(block: Block, facts: Facts, tidy: Callable[[Block], Block]) -> Block:
+    """Makes the cubes that lie inside their arrays run as plain loops. It takes guarded code."""
+    if not any(isinstance(s, For) and s.space == "cubes" for s in block):
+        return block
+    return reroll_lines(tidy(version_interiors(block, facts)))
 
 
 def _block(block: Block, aliased: set[Buffer]) -> Block:

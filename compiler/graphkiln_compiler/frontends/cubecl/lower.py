@@ -111,19 +111,21 @@ class _Flow:
         dtype, inclusive = loop.target.type.dtype, loop.fields["inclusive"].flag()
         arithmetic.require(loop, dtype, ("int", "uint"))
         start, end = (self.u.scalar(bound, dtype) for bound in loop.operands[:2])
-        first, step = self.b.index(start), self.u.index(loop.operands[2]) if loop.operands[2:] else ONE
+        step_value = self.u.scalar(loop.operands[2], U32) if loop.operands[2:] else const(U32, 1)
+        step = self.b.index(step_value)
         if dtype.size < 8:
-            count = div(self.b.index(end) + inclusive - first + step - 1, step)
+            count = div(self.b.index(end) + inclusive - self.b.index(start) + step - 1, step)
         else:
-            count = self._wide_count(start, end, step, inclusive)
+            count = self._wide_count(start, end, step_value, inclusive)
         var = Var()
         with self.b.block() as head:
-            self.u.write(loop.target, [first + step * var])
+            # In the counter's own type, which the optimizer can follow into the indices that are made of it.
+            self.u.write(loop.target, [op("add", start, op("mul", cast(step_value, dtype), cast(var, dtype)))])
         return For(var, count, (*head, *self.scope(loop.scopes[0])))
 
-    def _wide_count(self, start: Expr, end: Expr, step: Index, inclusive: bool) -> Index:
+    def _wide_count(self, start: Expr, end: Expr, step: Expr, inclusive: bool) -> Index:
         """The distance may not fit an int64. No run lasts for 2**62 turns, so those beyond are left out."""
         distance = op("sub", op("sub", cast(end, U64), cast(start, U64)), const(U64, not inclusive))
-        later = op("min", op("div", distance, cast(cast(step, U32), U64)), const(U64, 1 << 62))
+        later = op("min", op("div", distance, cast(step, U64)), const(U64, 1 << 62))
         runs = op("le" if inclusive else "lt", start, end)
         return self.b.index(select(runs, cast(later, I64), const(I64, -1))) + 1

@@ -1,0 +1,163 @@
+"""Gives each nest of unit loops a second version, for the cubes that lie wholly inside their arrays.
+
+GPU kernels test every unit's position, and checked mode tests every access. One test ahead of the nest settles them for
+all its units, so only the cubes at an edge pay for masks and checks. It runs after the guard pass.
+"""
+
+from functools import partial
+
+from graphkiln_compiler.analysis.facts import Facts, map_nested
+from graphkiln_compiler.ir.builder import Builder
+from graphkiln_compiler.ir.expressions import FALSE, TRUE, Const, Expr, Op, op
+from graphkiln_compiler.ir.index import ZERO, Index, index
+from graphkiln_compiler.ir.rewrite import map_blocks
+from graphkiln_compiler.ir.statements import Block, Check, Compound, For, If, Let, Statement
+from graphkiln_compiler.ir.types import I64, Var
+
+_MOST_TESTS = 64
+_PLAUSIBLE = 1 << 16  # a larger coefficient is more likely a hash's, which is meant to wrap
+
+
+def version_interiors(block: Block, facts: Facts) -> Block:
+    """`simplify` must follow."""
+    return _Versioner().block(block, facts)
+
+
+def _can_divide_by_zero(value: Index) -> bool:
+    return any(
+        (call.op in ("div", "mod") and (call.b.constant or 0) < 1) or any(map(_can_divide_by_zero, (call.a, call.b)))
+        for call in value.calls
+    )
+
+
+class _Versioner:
+    def __init__(self) -> None:
+        self.narrowed: dict[Expr, Index] = {}  # narrow integers, by the index that each was cast from
+        self.known: dict[Var, Index] = {}  # in the interior version
+        self.tests: dict[Index, None] = {}  # it runs if each is at least 0
+        self.outer = 0  # how many loops stand around the nest
+
+    def index(self, value: Index) -> Index:
+        return value.substitute(self.known)
+
+    def block(self, block: Block, facts: Facts) -> Block:
+        out: list[Statement] = []
+        for s in block:
+            if isinstance(s, For) and s.space == "units":
+                out += self._nest(s, facts)
+            else:
+                self._note(s)
+                out += map_nested((s,), facts, self.block)
+        return tuple(out)
+
+    def _note(self, s: Statement) -> None:
+        match s:
+            case Let(var, Op("cast", _, (Index() as source,))):
+                self.narrowed[var] = self.index(source)
+
+    def _nest(self, nest: For, facts: Facts) -> Block:
+        self.known, self.tests, self.outer = {}, {}, len(facts.loops)
+        interior = self._interior((nest,), facts)
+        self.known = {}
+        if not self.tests:
+            return interior
+        b = Builder()
+        holds, *others = (b.let(op("le", ZERO, test)) for test in self.tests)
+        for other in others:
+            holds = b.let(op("and", holds, other))
+        b.add(If(holds, interior, (nest,)))
+        return b.finish()
+
+    def _interior(self, block: Block, facts: Facts) -> Block:
+        out: list[Statement] = []
+        for s in block:
+            if isinstance(s, Compound):
+                s = map_blocks(s, partial(self._interior, facts=self._inside(s, facts)))
+            elif isinstance(s, Check) and not s.exact:
+                at, extent = self.index(s.index), self.index(s.extent)
+                if self._settle([at, extent - 1 - at], facts):
+                    facts.assume_fits(extent)
+                    continue
+            elif isinstance(s, Let) and isinstance(s.value, Op):
+                self._note(s)
+                s = Let(s.var, self._value(s.var, s.value, facts) or s.value)
+            out.append(s)
+        return tuple(out)
+
+    def _inside(self, s: Statement, facts: Facts) -> Facts:
+        if not isinstance(s, For):
+            return facts
+        count = self.index(s.count)
+        if count != s.count and facts.is_tame(count):
+            facts.assume_fits(count)
+        return facts.within([(s.var, count)])
+
+    def _exact(self, value: Expr) -> tuple[Index, list[Index]] | None:
+        """The index that an integer equals as long as the listed values are at least 0."""
+        dtype = value.dtype
+        if isinstance(value, Index):
+            return self.index(value), []
+        if not dtype.is_integer or dtype.size != 4:
+            return None
+        if isinstance(value, Const) or (isinstance(value, Var) and value.name):
+            return index(int(value.value) if isinstance(value, Const) else value), []
+        wide = self.narrowed.get(value)
+        if wide is None or any(abs(c) > _PLAUSIBLE for monomial, c in wide.terms.items() if monomial):
+            return None
+        # A negative offset has been wrapped to the type, as in `position - 1`.
+        offset = wide.terms.get((), 0)
+        wide += (offset + 2**31) % 2**32 - 2**31 - offset
+        return wide, [wide - dtype.lowest, dtype.highest - wide]
+
+    def _value(self, var: Var, value: Op, facts: Facts) -> Expr | None:
+        exact = [found for arg in value.args if (found := self._exact(arg))]
+        if len(exact) < len(value.args) or not all(facts.is_tame(wide) for wide, _ in exact):
+            return None
+        needs = [need for _, needs in exact for need in needs]
+        widens = value.name == "cast" and value.dtype is I64
+        if widens and self._settle(needs, facts):
+            self.known[var] = exact[0][0]
+            return exact[0][0]
+        if value.name not in ("lt", "le"):
+            return None
+        (a, _), (b, _) = exact
+        margin = b - a - (value.name == "lt")
+        # A position is expected to lie below a limit that comes from the arguments.
+        for position, limit, claim, answer in ((a, b, margin, TRUE), (b, a, -margin - 1, FALSE)):
+            is_limit = limit.vars and limit.vars <= facts.arguments.vars
+            if is_limit and not position.vars <= facts.arguments.vars and self._settle([*needs, claim], facts):
+                facts.assume_fits(a)
+                facts.assume_fits(b)
+                return answer
+        return None
+
+    def _settle(self, claims: list[Index], facts: Facts) -> bool:
+        """Makes each claim be at least 0 throughout the interior version, if a test ahead of the nest can tell."""
+        tests = []
+        for claim in claims:
+            if not facts.is_tame(claim) or _can_divide_by_zero(claim):
+                return False
+            if claim.calls:
+                facts.assume_fits(claim)
+            if facts.holds(claim):
+                continue
+            lowest = facts.bound(claim, upper=False, keep=self.outer)
+            if lowest is None or _can_divide_by_zero(lowest) or facts.holds(-lowest - 1):
+                return False
+            tests.append(lowest)
+        if len(self.tests) + len(tests) > _MOST_TESTS:
+            return False
+        for test in tests:
+            self._require(test)
+            facts.assume_fits(test)
+        return True
+
+    def _require(self, test: Index) -> None:
+        """Of tests that differ by a constant, as those of a line's lanes do, only the strictest is kept."""
+        for other in self.tests:
+            if (gap := (test - other).constant) is not None:
+                if gap >= 0:
+                    return
+                del self.tests[other]
+                break
+        self.tests[test] = None
