@@ -160,3 +160,11 @@ def test_attention_keeps_only_a_block_of_scores(queries, limit):
         v=uniform(700, 24),
     )
     program.check(memory_limit=limit, threads=2)
+
+
+def test_a_kernel_with_very_many_arrays():
+    nodes = [{"id": k, "op": "Input", "name": f"x{k}", "dtype": "FP32", "rows": "R", "cols": 40} for k in range(30)]
+    nodes += [{"id": 30 + k, "op": "Sub", "name": f"y{k}", "inputs": [k + 1, k]} for k in range(29)]
+    inputs = {f"x{k}": np.full((700, 40), k * k, np.float32) for k in range(30)}
+    results = run_native(json.dumps({"nodes": nodes}).encode(), inputs)
+    assert {name: set(y.flat) for name, y in results.items()} == {f"y{k}": {2 * k + 1} for k in range(29)}

@@ -21,7 +21,9 @@ def stored_as(dtype: DType) -> DType:
 
 
 def base_of(f: Frame, buffer: Buffer) -> str:
-    pointer = f.memory[buffer].pointer
+    pointer, entry = f.memory[buffer].pointer, f.memory[buffer].entry
+    if entry is not None:
+        return f.fn.emit(f"load ptr, ptr {f.fn.emit(f'getelementptr i64, ptr {pointer}, i64 {entry}')}")
     return f.fn.emit(f"load ptr, ptr {pointer}") if buffer.pinned else pointer
 
 
@@ -119,6 +121,10 @@ def _write(f: Frame, address: _Address, memory: Memory, value: Value, dtype: DTy
     else:
         callee, pointer, mask = _masked(f, address, stored, writing=True)
         f.fn.call("void", callee, [(kind, text), pointer, mask])
+
+
+def load_scalar(f: Frame, pointer: str, dtype: DType) -> Value:
+    return _read(f, _Address("scalar", pointer), dtype)
 
 
 def load(f: Frame, buffer: Buffer, at: Index) -> Value:

@@ -77,9 +77,11 @@ def pinned_at(f: Frame, pointer: str, slot: str | None = None) -> Memory:
     return Memory(holder, slot=slot)
 
 
-def adopt(f: Frame, buffer: Buffer, pointer: str) -> None:
-    """Binds a buffer that belongs to the caller."""
-    f.memory[buffer] = pinned_at(f, pointer) if buffer.pinned else Memory(pointer, foreign=True)
+def adopt(f: Frame, buffer: Buffer, table: str, entry: int) -> None:
+    """Binds a buffer that belongs to the caller, whose address is in a table."""
+    f.memory[buffer] = Memory(table, entry=entry, foreign=True)
+    if not (f.context.crowded or buffer.pinned):
+        f.memory[buffer] = Memory(base_of(f, buffer), foreign=True)
 
 
 def resize(f: Frame, s: Resize) -> None:
@@ -97,7 +99,7 @@ def alias(f: Frame, s: Alias) -> None:
     for number, choice in enumerate(s.choices):
         chosen = f.pure(f"icmp eq i64 {selector}, {number}")
         pointer = f.fn.emit(f"select i1 {chosen}, ptr {base_of(f, choice)}, ptr {pointer}")
-    adopt(f, s.buffer, pointer)
+    f.memory[s.buffer] = pinned_at(f, pointer)
 
 
 def release(f: Frame, buffer: Buffer) -> None:

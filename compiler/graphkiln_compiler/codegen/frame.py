@@ -27,6 +27,7 @@ class Memory:
     lanes: int = 1  # above 1, each lane has its own copy, and the copies are interleaved
     mask: str | None = None  # the lanes that were running when it was allocated
     slot: str | None = None  # the runtime's record of it, if it is on the heap
+    entry: int | None = None  # if set, `pointer` is a table, and this entry of it holds the address
     foreign: bool = False  # other threads may see it
 
 
@@ -41,6 +42,8 @@ class Context:
     outlined_math: bool = False
     # Sees each statement first, and returns whether it wrote it: for what only one kind of target has.
     special: Callable[[Frame, Statement], bool] | None = None
+    # With very many arrays, their addresses are loaded at each use: keeping all in registers takes quadratic time.
+    crowded: bool = False
     streamed: frozenset[Buffer] = frozenset()  # written past the caches, when the arguments are large
 
 

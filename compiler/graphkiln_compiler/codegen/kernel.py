@@ -3,34 +3,45 @@
 from dataclasses import replace
 
 from graphkiln_compiler.analysis.costs import code_size
-from graphkiln_compiler.codegen import allocation, runtime, streaming
-from graphkiln_compiler.codegen.access import stored_as
+from graphkiln_compiler.codegen import access, allocation, runtime, streaming
 from graphkiln_compiler.codegen.frame import Context, Frame, Value, new_frame
 from graphkiln_compiler.codegen.statements import write_body
 from graphkiln_compiler.codegen.target import Target
-from graphkiln_compiler.codegen.text import Module, value_type
+from graphkiln_compiler.codegen.text import Module
 from graphkiln_compiler.codegen.values import evaluate, exactly, integer
 from graphkiln_compiler.ir.index import ZERO, index
 from graphkiln_compiler.ir.statements import Fault, Kernel
 from graphkiln_compiler.ir.types import BOOL, Buffer
 
+_FORWARDED = [("ptr", "%state"), ("ptr", "%args")]
+_CROWDED = 40  # parameters
 _INLINED_SIZE = 1000  # instructions; in a larger kernel, math functions are called
 
 
 def write_module(kernel: Kernel, symbol: str, target: Target, fast: bool) -> str:
     module = Module(target)
     positions = {param.name or "": position for position, param in enumerate(kernel.params)}
-    context = Context(module, positions, fast, outlined_math=code_size(kernel.body) > _INLINED_SIZE)
-    context = replace(context, streamed=streaming.streamed_buffers(kernel.body, target))
-    f = _open(context, "body", kernel)
-    _check_arguments(f, kernel)
+    crowded = len(kernel.params) > _CROWDED
+    streamed = frozenset() if crowded else streaming.streamed_buffers(kernel.body, target)
+    outlined = code_size(kernel.body) > _INLINED_SIZE
+    context = Context(module, positions, fast, outlined_math=outlined, crowded=crowded, streamed=streamed)
+    f = new_frame(context, "body", "ptr %args")
+    if crowded:
+        checker = new_frame(replace(context, plain=True), "check", "ptr %args")
+        _check_arguments(checker, kernel)
+        checker.finish()
+        f.pass_on(f.fn.call("i32", "check", _FORWARDED))
+        _bind_arguments(f, kernel)
+    else:
+        _check_arguments(f, kernel)
     if kernel.assumptions:
-        fallback = _open(replace(context, plain=True), "fallback", kernel)
+        fallback = new_frame(replace(context, plain=True), "fallback", "ptr %args")
+        _bind_arguments(fallback, kernel)
         write_body(fallback, kernel.fallback)
         fallback.finish()
         with f.failing(_any_assumption_fails(f, kernel)):
-            f.leave(f.fn.call("i32", "fallback", [("ptr", "%state"), ("ptr", "%args")]))
-    if context.streamed:
+            f.leave(f.fn.call("i32", "fallback", _FORWARDED))
+    if streamed:
         size = sum((index(p.length) * p.dtype.size for p in kernel.params if isinstance(p, Buffer)), ZERO)
         f.streaming = integer(f, "icmp ugt", evaluate(f, size), Value(str(streaming.STREAM_ABOVE))).text
     write_body(f, kernel.body)
@@ -39,27 +50,30 @@ def write_module(kernel: Kernel, symbol: str, target: Target, fast: bool) -> str
     return module.text()
 
 
-def _open(context: Context, name: str, kernel: Kernel) -> Frame:
-    """Starts a function that has the kernel's parameters bound."""
-    f = new_frame(context, name, "ptr %args")
+def _field(f: Frame, kind: str, position: int) -> str:
+    return f.fn.emit(f"load {kind}, ptr {f.fn.emit(f'getelementptr i64, ptr %args, i64 {position}')}")
+
+
+def _bind_arguments(f: Frame, kernel: Kernel) -> None:
     for position, param in enumerate(kernel.params):
-        data, size = (f.fn.emit(f"getelementptr i64, ptr %args, i64 {2 * position + field}") for field in (0, 1))
-        data, size = f.fn.emit(f"load ptr, ptr {data}"), f.fn.emit(f"load i64, ptr {size}")
-        if not context.plain:
-            with f.failing(f.fn.emit(f"icmp slt i64 {size}, {0 if isinstance(param, Buffer) else param.dtype.size}")):
-                f.fault(Fault.INVALID_ARGUMENTS, param.name)
         if isinstance(param, Buffer):
-            allocation.adopt(f, param, data)
+            allocation.adopt(f, param, "%args", 2 * position)
+            size = _field(f, "i64", 2 * position + 1)
             f.bind(param.length, Value(f.fn.emit(f"lshr i64 {size}, {param.dtype.size.bit_length() - 1}")))
             f.lengths.add(param.length)
         else:
-            value = f.fn.emit(f"load {value_type(stored_as(param.dtype))}, ptr {data}, align 1")
-            f.bind(param, Value(f.fn.emit(f"icmp ne i8 {value}, 0") if param.dtype is BOOL else value))
+            data = _field(f, "ptr", 2 * position)
+            f.bind(param, access.load_scalar(f, data, param.dtype))
     f.tame = set(f.values)
-    return f
 
 
 def _check_arguments(f: Frame, kernel: Kernel) -> None:
+    """Binds them too, once it is safe to read them."""
+    for position, param in enumerate(kernel.params):
+        least = 0 if isinstance(param, Buffer) else param.dtype.size
+        with f.failing(f.fn.emit(f"icmp slt i64 {_field(f, 'i64', 2 * position + 1)}, {least}")):
+            f.fault(Fault.INVALID_ARGUMENTS, param.name)
+    _bind_arguments(f, kernel)
     for size in kernel.positive:
         with f.failing(integer(f, "icmp slt", f.values[size], Value("1")).text):
             f.fault(Fault.INVALID_ARGUMENTS, size.name, f.values[size].text)

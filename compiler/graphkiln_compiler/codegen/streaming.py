@@ -53,7 +53,7 @@ def fence(f: Frame) -> None:
 
 
 def prefetch(f: Frame, places: tuple[Place, ...]) -> None:
-    for buffer, at in places:
+    for buffer, at in () if f.context.crowded else places:
         start = in_first_lane(f, at)
         for lane in range(0, f.lanes, _LINE // buffer.dtype.size):
             offset = f.pure(f"add i64 {start}, {lane}")

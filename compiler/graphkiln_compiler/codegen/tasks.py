@@ -20,7 +20,7 @@ def _record(f: Frame, fields: list[tuple[str, str]]) -> str:
     """Typed values on the stack, eight bytes apart."""
     record = f.fn.alloca(f"[{max(len(fields), 1)} x i64]")
     for position, (kind, text) in enumerate(fields):
-        f.fn.do(f"store {kind} {text}, ptr {access.element(f, I64, record, str(position))}")
+        f.fn.do(f"store {kind} {text}, ptr {f.fn.emit(f'getelementptr i64, ptr {record}, i64 {position}')}")
     return record
 
 
@@ -45,13 +45,15 @@ def _outline(f: Frame, loop: For, parameters: str) -> tuple[Frame, str]:
     fields += [("ptr", access.base_of(f, buffer)) for buffer in buffers]
     fields += [("i1", f.streaming)] if f.context.streamed.intersection(buffers) and f.streaming != "false" else []
     task = new_frame(f.context, f.fn.fresh(f"{f.fn.name}.task"), f"ptr %context, {parameters}")
-    places = (access.element(task, I64, "%context", str(position)) for position in range(len(fields)))
-    loaded = [task.fn.emit(f"load {kind}, ptr {at}") for (kind, _), at in zip(fields, places, strict=True)]
-    for var, text in zip(variables, loaded, strict=False):
-        task.bind(var, Value(text))
-    for buffer, text in zip(buffers, loaded[len(variables) :], strict=False):
-        allocation.adopt(task, buffer, text)
-    task.streaming = loaded[-1] if len(loaded) > len(variables) + len(buffers) else "false"
+
+    def field(position: int) -> str:
+        return task.fn.emit(f"load {fields[position][0]}, ptr {access.element(task, I64, '%context', str(position))}")
+
+    for position, var in enumerate(variables):
+        task.bind(var, Value(field(position)))
+    for position, buffer in enumerate(buffers, len(variables)):
+        allocation.adopt(task, buffer, "%context", position)
+    task.streaming = field(len(fields) - 1) if len(fields) > len(variables) + len(buffers) else "false"
     task.tame, task.lengths, task.counters = f.tame & {*variables}, f.lengths, set(f.counters)
     return task, _record(f, fields)
 
