@@ -4,10 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ml_dtypes import bfloat16 as bfloat16
+
     from graphkiln._public import *  # noqa: F403
 else:
     # Loaded on first use: `graphkiln serve` starts in this package, and has no use for NumPy or httpx.
     def __getattr__(name: str) -> Any:
+        if name == "bfloat16":
+            return importlib.import_module("ml_dtypes").bfloat16
         if name not in ("cli", "commands", "_public"):
             public = importlib.import_module("graphkiln._public")
             globals().update({key: getattr(public, key) for key in (*public.__all__, "__all__")})
@@ -16,4 +20,4 @@ else:
         return globals()[name]
 
     def __dir__() -> list[str]:
-        return __getattr__("__all__")
+        return [*__getattr__("__all__"), "bfloat16"]

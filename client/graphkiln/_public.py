@@ -1,6 +1,5 @@
 """The names of `graphkiln`. They stay from release to release; the modules behind them may move."""
 
-from graphkiln.arrays import bfloat16
 from graphkiln.client import Client
 from graphkiln.errors import GraphkilnError, InputError, Problem, ServerError, TraceError, Unreachable
 from graphkiln.jit import Function
@@ -47,7 +46,6 @@ __all__ = [
     "Tensor",
     "TraceError",
     "Unreachable",
-    "bfloat16",
     "cast",
     "clamp",
     "erf",

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -13,15 +12,21 @@ from graphkiln.errors import InputError
 
 Array: TypeAlias = NDArray[Any]
 
-bfloat16 = ml_dtypes.bfloat16
-
-_DTYPES: dict[str, np.dtype[Any]] = {
-    "BOOL": np.dtype(bool),
-    "BF16": np.dtype(bfloat16),
-    **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+_DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name != "bfloat16":
+        return np.dtype[Any](name)
+    import ml_dtypes  # only now: it takes longer to load than all the rest of the client
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 def pack(arrays: Mapping[str, Array]) -> bytes:
@@ -34,7 +39,7 @@ def unpack(data: bytes) -> dict[str, Array]:
     for name, tensor in sorted(safetensors.deserialize(data)):  # type: ignore[no-untyped-call]
         if tensor["dtype"] not in _DTYPES:
             raise InputError(f"{name!r} has the dtype {tensor['dtype']}, which no kernel takes")
-        arrays[name] = np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
+        arrays[name] = np.frombuffer(tensor["data"], dtype_named(_DTYPES[tensor["dtype"]])).reshape(tensor["shape"])
     return arrays
 
 
@@ -49,12 +54,12 @@ def as_argument(name: str, value: Any, dtype: str, is_scalar: bool) -> Array:
     if array.dtype.name == dtype:
         return array
     if isinstance(value, int | float | list | tuple | np.generic) or (is_scalar and not array.ndim):
-        return _fitted(name, array, np.dtype(dtype))
+        return _fitted(name, array, dtype_named(dtype))
     raise InputError(f"{name!r} is {array.dtype.name}, and the kernel takes {dtype}; write .astype({dtype!r})")
 
 
 def _fitted(name: str, numbers: Array, dtype: np.dtype[Any]) -> Array:
-    if numbers.dtype.kind not in "biuf" and numbers.dtype != bfloat16:
+    if numbers.dtype.kind not in "biuf" and numbers.dtype.name != "bfloat16":
         raise InputError(f"{name!r} must be a number, a list of numbers or an array, with values that fit {dtype}")
     with np.errstate(all="ignore"):
         fitted = numbers.astype(dtype)

@@ -31,7 +31,7 @@ def test_the_client_loads_neither_the_compiler_nor_the_service():
     code = "import sys, graphkiln.commands.actions; from graphkiln import *; Client(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "graphkiln.tracing.tensor" in loaded
-    assert not {"llvmlite", "fastapi", "graphkiln_compiler", "graphkiln_service"} & set(loaded)
+    assert not {"llvmlite", "fastapi", "graphkiln_compiler", "graphkiln_service", "ml_dtypes"} & set(loaded)
 
 
 def test_every_form_of_a_graph_is_one_kernel(client):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError
 
-from graphkiln.arrays import Array, bfloat16, pack, unpack
+from graphkiln.arrays import Array, dtype_named, pack, unpack
 from graphkiln.errors import InputError
 from graphkiln.kernel import Argument
 
@@ -86,7 +86,7 @@ def _load(path: str) -> Array | dict[str, Array]:
 
 def _typed(array: Array) -> Array:
     """np.save writes a bfloat16 as two bytes of no type."""
-    return array.view(bfloat16) if array.dtype == np.dtype("V2") else array
+    return array.view(dtype_named("bfloat16")) if array.dtype == np.dtype("V2") else array
 
 
 def _listed(names: Mapping[str, object]) -> str:
@@ -107,7 +107,7 @@ def write_results(path: Path, results: Mapping[str, Array]) -> None:
     if path.suffix.lower() == ".safetensors":
         path.write_bytes(pack(results))
         return
-    widened = {name: a.astype(np.float32) if a.dtype == bfloat16 else a for name, a in results.items()}
+    widened = {name: a.astype(np.float32) if a.dtype.name == "bfloat16" else a for name, a in results.items()}
     if path.suffix.lower() == ".npy":
         with path.open("wb") as file:
             np.save(file, widened.popitem()[1])

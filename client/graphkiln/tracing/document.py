@@ -9,9 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphkiln.tracing.nodes import BF16, F16, F32, ROW_OPS, DType, Node
-
-_DTYPE_NAMES = {F32: "FP32", F16: "FP16", BF16: "BF16"}
+from graphkiln.tracing.nodes import DTYPE_NAMES, ROW_OPS, DType, Node
 
 
 @dataclass(frozen=True)
@@ -109,7 +107,7 @@ def write(name: str, nodes: Sequence[Node], outputs: Sequence[Output]) -> dict[s
         if node.name:
             entry["name"] = node.name
         if node.dtype is not None:
-            entry["dtype"] = _DTYPE_NAMES[node.dtype]
+            entry["dtype"] = DTYPE_NAMES[node.dtype.name]
         if node.op in ("Input", "Copy"):
             entry["rows"], entry["cols"] = map(spell, sizes[node])
         for key, scalar in zip(("scalar", "scalar2"), node.scalars, strict=False):
@@ -124,7 +122,7 @@ def _with_outputs(entries: dict[Node, dict[str, Any]], outputs: Sequence[Output]
         entry = entries[output.node]
         # The format infers dtypes by another rule than NumPy. Where they could differ, a Copy states ours.
         if dtypes != {output.dtype} or "name" in entry or "is_inplace" in entry:
-            entry = {"id": len(listed), "op": "Copy", "inputs": [entry["id"]], "dtype": _DTYPE_NAMES[output.dtype]}
+            entry = {"id": len(listed), "op": "Copy", "inputs": [entry["id"]], "dtype": DTYPE_NAMES[output.dtype.name]}
             listed.append(entry)
         if output.over in entries:
             entry |= {"is_inplace": True, "inplace_target_slot": entries[output.over]["id"]}

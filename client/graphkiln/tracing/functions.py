@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkiln.arrays import dtype_named
 from graphkiln.errors import TraceError
 from graphkiln.tracing import algebra
 from graphkiln.tracing.algebra import Operand, along_rows, elementwise, reduce, tensors
@@ -87,7 +88,7 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
 def cast(x: Operand, dtype: Any) -> Tensor:
     """Rounds to `dtype`. Nothing else does, until a result is written."""
     (source,) = tensors(x)
-    wanted = checked_dtype(np.dtype(dtype), "the dtype to cast to")
+    wanted = checked_dtype(dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype), "the dtype to cast to")
     if wanted == BOOL:
         return elementwise("Where", source, 1, 0, dtype=BOOL)
     node = source._read()

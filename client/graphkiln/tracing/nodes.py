@@ -9,16 +9,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphkiln.arrays import Array, bfloat16
+from graphkiln.arrays import Array
 from graphkiln.errors import TraceError
 
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 Matrix: TypeAlias = tuple[int, int]
 
-F32, F16, BF16, BOOL = np.dtype(np.float32), np.dtype(np.float16), np.dtype(bfloat16), np.dtype(bool)
-# The format has no booleans: they are 0 and 1 in its smallest dtype.
-STORAGE: dict[DType, DType] = {F32: F32, F16: F16, BF16: BF16, BOOL: F16}
+F32, F16, BOOL = np.dtype(np.float32), np.dtype(np.float16), np.dtype(bool)
+DTYPE_NAMES = {"float32": "FP32", "float16": "FP16", "bfloat16": "BF16"}
 ROW_OPS = ("RowSum", "RowMax", "RowMean")
 _DEFAULT_NAME = re.compile(r"n\d+")  # what the format calls a node that has no name
 
@@ -56,11 +55,16 @@ def arranged(node: Node, matrix: Matrix) -> Node:
 
 def checked_dtype(dtype: DType, what: str) -> DType:
     native = dtype if dtype.isnative else dtype.newbyteorder()
-    if native not in STORAGE:
+    if native != BOOL and native.name not in DTYPE_NAMES:
         raise TraceError(
             f"{what} is {dtype}, and a trace holds float32, float16, bfloat16 and bool. Write .astype(np.float32)"
         )
     return native
+
+
+def stored_as(dtype: DType) -> DType:
+    """The format has no booleans: they are 0 and 1 in its smallest dtype."""
+    return F16 if dtype == BOOL else dtype
 
 
 class Trace:
@@ -84,7 +88,7 @@ class Trace:
     def input(self, name: str, array: Array) -> Node:
         if isinstance(array, np.ma.MaskedArray):
             raise TraceError(f"{name} is a masked array, and a kernel would ignore its mask. Pass .filled(...)")
-        dtype = STORAGE[checked_dtype(array.dtype, name)]
+        dtype = stored_as(checked_dtype(array.dtype, name))
         return Node("Input", (), folded(array.shape), dtype=dtype, name=self.unique(name), array=np.asarray(array))
 
     def constant(self, array: Array) -> Node:

@@ -12,7 +12,7 @@ from graphkiln.errors import TraceError
 from graphkiln.tracing import document
 from graphkiln.tracing.algebra import is_number, trace_of
 from graphkiln.tracing.document import Output
-from graphkiln.tracing.nodes import STORAGE, Node, Trace, arranged, checked_dtype
+from graphkiln.tracing.nodes import Node, Trace, arranged, checked_dtype, stored_as
 from graphkiln.tracing.tensor import Tensor
 
 
@@ -115,7 +115,7 @@ class Recording:
             if tensor._read() is not node:
                 self._check_writable(node, value)
                 self._outputs.append(
-                    Output(node.name, arranged(tensor._read(), node.matrix), STORAGE[tensor.dtype], node)
+                    Output(node.name, arranged(tensor._read(), node.matrix), stored_as(tensor.dtype), node)
                 )
                 self._updates.append((value, node.name))
 
@@ -133,6 +133,6 @@ class Recording:
                 raise TraceError("the function returned a tensor of another call. Pass it in as an argument")
             if id(leaf) not in self._results:
                 self._results[id(leaf)] = name = self._trace.unique(name)
-                self._outputs.append(Output(name, leaf._read(), STORAGE[leaf.dtype]))
+                self._outputs.append(Output(name, leaf._read(), stored_as(leaf.dtype)))
         elif not (leaf is None or isinstance(leaf, int | float | str | np.ndarray | np.generic)):
             raise TraceError(f"return tensors alone or in tuples, lists and dicts, not in a {type(leaf).__name__}")
