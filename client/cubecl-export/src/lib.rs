@@ -1,17 +1,7 @@
 //! Writes a `#[cube]` function as the JSON that Graphkiln compiles. It needs no GPU and no CubeCL runtime.
 //!
 //! ```
-//! use cubecl::prelude::*;
-//! use graphkiln_cubecl_export::{Kernel, export};
-//!
-//! #[cube]
-//! fn scale(x: &Array<Line<f32>>, y: &mut Array<Line<f32>>, factor: f32) {
-//!     y[ABSOLUTE_POS] = x[ABSOLUTE_POS] * Line::new(factor);
-//! }
-//!
-//! let kernel = Kernel::new("scale", CubeDim::new_1d(256));
-//! let json = export!(kernel, scale::expand, array("x", 4), array_mut("y", 4), scalar("factor"));
-//! assert!(json.starts_with(r#"{"format":"cubecl""#));
+#![doc = include_str!("../examples/scale.rs")]
 //! ```
 
 use cubecl::compute::{Binding, ScalarBinding};

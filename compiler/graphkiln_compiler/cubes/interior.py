@@ -4,13 +4,15 @@ GPU kernels test every unit's position, and checked mode tests every access. One
 all its units, so only the cubes at an edge pay for masks and checks. It runs after the guard pass.
 """
 
+from dataclasses import replace
 from functools import partial
 
+from graphkiln_compiler.analysis.effects import leaves_early
 from graphkiln_compiler.analysis.facts import Facts, map_nested
 from graphkiln_compiler.ir.builder import Builder
 from graphkiln_compiler.ir.expressions import FALSE, TRUE, Const, Expr, Op, op
-from graphkiln_compiler.ir.index import ZERO, Index, index
-from graphkiln_compiler.ir.rewrite import map_blocks
+from graphkiln_compiler.ir.index import ZERO, Call, Index, index
+from graphkiln_compiler.ir.rewrite import map_blocks, substitute, walk
 from graphkiln_compiler.ir.statements import Block, Check, Compound, For, If, Let, Statement
 from graphkiln_compiler.ir.types import I64, Var
 
@@ -73,6 +75,9 @@ class _Versioner:
         for s in block:
             if isinstance(s, Compound):
                 s = map_blocks(s, partial(self._interior, facts=self._inside(s, facts)))
+                if isinstance(s, For) and (evened := self._evened(s, facts)):
+                    out += evened
+                    continue
             elif isinstance(s, Check) and not s.exact:
                 at, extent = self.index(s.index), self.index(s.extent)
                 if self._settle([at, extent - 1 - at], facts):
@@ -91,6 +96,20 @@ class _Versioner:
         if count != s.count and facts.is_tame(count):
             facts.assume_fits(count)
         return facts.within([(s.var, count)])
+
+    def _evened(self, loop: For, facts: Facts) -> Block | None:
+        """Units that stride over a row together differ by one turn at most. Only that last turn needs a mask."""
+        count = self.index(loop.count)
+        if not facts.is_tame(count) or leaves_early(loop) or any(isinstance(s, For) for s in walk(loop.body)):
+            return None
+        fewest, most = (facts.bound(count, upper, keep=self.outer) for upper in (False, True))
+        low, high = fewest and fewest.atom, most and most.atom
+        if not (isinstance(low, Call) and isinstance(high, Call) and low.op == high.op == "div" and low.b == high.b):
+            return None
+        if not 0 < ((high.a - low.a).constant or 0) <= (low.b.constant or 0) or not facts.holds(low.a):
+            return None
+        last = If(op("lt", index(low), count), substitute(loop.body, {loop.var: index(low)}))
+        return replace(loop, count=index(low)), last
 
     def _exact(self, value: Expr) -> tuple[Index, list[Index]] | None:
         """The index that an integer equals as long as the listed values are at least 0."""
