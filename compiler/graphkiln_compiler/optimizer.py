@@ -6,7 +6,7 @@ from dataclasses import replace
 from graphkiln_compiler.analysis.effects import mark_pointers
 from graphkiln_compiler.analysis.facts import Arguments, Facts
 from graphkiln_compiler.codegen.target import Target
-from graphkiln_compiler.cubes import split_barriers
+from graphkiln_compiler.cubes import join_cube_loops, specialize_cubes, split_barriers
 from graphkiln_compiler.ir.index import index
 from graphkiln_compiler.ir.statements import Block, Kernel
 from graphkiln_compiler.ir.types import Var
@@ -80,11 +80,12 @@ class Optimizer:
 
     def schedule_for_cpu(self, target: Target) -> None:
         facts, fast = self.facts, self.fast
+        self.record("specialize cubes", specialize_cubes(self.body, facts, self.tidy))
         self.step("reshape loops", reshape_loops(attach_epilogues(self.body, facts), facts))
         # Hoisting turns elements that a loop accumulates into into cells, which are all that lanes can reduce into.
         self.record("hoist", hoist(self.body, facts, fast))
         self.record("vectorize", vectorize(self.body, facts, target, fast))
-        self.record("parallelize", parallelize(self.body, facts, target, fast))
+        self.record("parallelize", parallelize(join_cube_loops(self.body, facts), facts, target, fast))
         self.record("tile", tile(self.body))
         self.record("block rows", block_rows(self.body, facts))
         self.record("prefetch", prefetch(self.body))

@@ -4,8 +4,6 @@ An ordinary store first reads the line that it is about to overwrite. When the a
 read is wasted, and it is a quarter to a third of an element-wise kernel's traffic.
 """
 
-from collections import Counter
-
 from graphkiln_compiler.analysis.effects import block_effects
 from graphkiln_compiler.codegen.frame import Frame
 from graphkiln_compiler.codegen.target import Target
@@ -21,14 +19,13 @@ _ALIGNMENT = 16  # what `malloc` gives, and all that a narrow streaming store ne
 
 
 def streamed_buffers(block: Block, target: Target) -> frozenset[Buffer]:
-    """The arguments that one statement writes, once, and nothing reads."""
+    """The arguments that a top-level loop on threads writes, and nothing reads."""
     if not target.triple.startswith("x86"):
         return frozenset()
-    stores = Counter(s.buffer for s in walk(block) if isinstance(s, Store))
-    threaded = (s for s in block if isinstance(s, For) and s.schedule.work is not None and not s.space)
+    threaded = (s for s in block if isinstance(s, For) and s.schedule.work is not None)
     written = {s.buffer for loop in threaded for s in walk(loop.body) if isinstance(s, Store) and not s.combine}
     reads = block_effects(block).reads
-    return frozenset(b for b in written if b.name is not None and not b.pinned and stores[b] == 1 and b not in reads)
+    return frozenset(b for b in written if b.name is not None and not b.pinned and b not in reads)
 
 
 def try_streaming(f: Frame, kind: str, value: str, pointer: str) -> str:

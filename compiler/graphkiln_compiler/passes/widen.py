@@ -4,7 +4,7 @@ from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.ir.expressions import Op
 from graphkiln_compiler.ir.index import Index
 from graphkiln_compiler.ir.rewrite import map_blocks
-from graphkiln_compiler.ir.statements import Block, For, Let, Statement
+from graphkiln_compiler.ir.statements import Block, Check, Fault, For, Let, Statement
 from graphkiln_compiler.ir.types import I64, DType, Var
 
 _PLAUSIBLE = 1 << 16  # a larger coefficient is more likely a hash's, which is meant to wrap
@@ -24,6 +24,8 @@ class _Widener:
         return tuple([self._statement(s, facts) for s in block])
 
     def _statement(self, s: Statement, facts: Facts) -> Statement:
+        if isinstance(s, Check) and s.fault is Fault.INVALID_ARGUMENTS and facts.is_tame(s.index):
+            facts.assume(s.index)  # a launch's sizes
         if not isinstance(s, Let):
             inside = facts.within([(s.var, s.count.substitute(self.known))]) if isinstance(s, For) else facts
             return map_blocks(s, lambda block: self.block(block, inside))
