@@ -84,6 +84,14 @@ def parsed(function, arguments, title, about, **values):
     return entry(function, file, f"{title} (SDFG)", f"{about} Parsed by docc from:", dims=dims, values=values)
 
 
+def exported():
+    file = "scale.json"
+    (FOLDER / file).write_bytes((Path(__file__).parent.parent / "examples/scale.cubecl.json").read_bytes())
+    about = "A GPU kernel exported from CubeCL. Its cubes and units become loops."
+    values = {"x": 4, "y": 4, "factor": 2.5}
+    return {"name": "scale", "file": file, "title": "Scale (CubeCL)", "about": about, "values": values}
+
+
 def with_mistakes():
     graph = gk.Client().jit(attention).graph(zeros(8, 64), zeros(8, 64), zeros(8, 64))
     nodes = {node.get("name", node["op"]): node for node in graph["nodes"]}
@@ -102,6 +110,7 @@ def main():
         parsed(softmax, (zeros(4, 10),), "Softmax in NumPy", "Five array operations that fuse row by row."),
         parsed(diffuse, (3, zeros(10)), "Stencil in time", "Each step needs the last one.", steps=10, _s0=4096),
         parsed(running_sum, (zeros(4, 10),), "Running sum", "Rows depend on each other, and columns don't."),
+        exported(),
         with_mistakes(),
     ]
     (FOLDER / "index.json").write_text(json.dumps(examples, indent=1) + "\n")

@@ -22,11 +22,10 @@ _DTYPES = {
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
-    if name != "bfloat16":
-        return np.dtype[Any](name)
-    import ml_dtypes  # only now: it takes longer to load than all the rest of the client
-
-    return np.dtype(ml_dtypes.bfloat16)
+    if name == "bfloat16":
+        # It teaches NumPy the name. Only now, since it takes longer to load than all the rest of the client.
+        import ml_dtypes  # noqa: F401
+    return np.dtype(name)
 
 
 def pack(arrays: Mapping[str, Array]) -> bytes:

@@ -13,7 +13,9 @@ const row = (...children) => html("div", { class: "row" }, ...children);
 
 /** `values` holds what was typed in each field, by name. It outlasts the form, so that an edit doesn't undo it. */
 export function runForm(kernel, values) {
-  const { arguments: all, format } = kernel.manifest;
+  const { format } = kernel.manifest;
+  // A CubeCL kernel's sizes all follow from its arrays and its cubes.
+  const all = kernel.manifest.arguments.filter(({ role }) => format !== "cubecl" || role !== "size");
   const arrays = all.filter(({ kind, role }) => kind === "array" && role !== "out");
   const shaping = new Set(arrays.flatMap(({ shape }) => shape ?? []));
   const fields = new Map();
