@@ -9,11 +9,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from graphkiln_compiler import frontends
-from graphkiln_compiler.codegen import backend, runtime
+from graphkiln_compiler.codegen import backend, machine, runtime
 from graphkiln_compiler.codegen.dot import draw
 from graphkiln_compiler.codegen.header import write_header
 from graphkiln_compiler.codegen.kernel import write_module
 from graphkiln_compiler.codegen.target import Target, resolve
+from graphkiln_compiler.gpu.module import write_gpu_module
+from graphkiln_compiler.gpu.plan import write_plan
+from graphkiln_compiler.gpu.schedule import schedule
+from graphkiln_compiler.gpu.written import is_written
 from graphkiln_compiler.ir.printer import show
 from graphkiln_compiler.ir.statements import Kernel
 from graphkiln_compiler.ir.types import Var
@@ -86,6 +90,8 @@ def build(prepared: Prepared) -> Artifacts:
     watch = _Stopwatch()
     source, signature, target = prepared.kernel, prepared.signature, prepared.target
     name = symbol(source.name, prepared.id)
+    if target.is_gpu:
+        return _build_for_gpu(prepared, name)
     kernel = optimize(source, target, prepared.math, sizes=size_parameters(source, signature))
     watch.lap("optimize")
     llvm = write_module(kernel, name, target, fast=prepared.math == "fast")
@@ -101,6 +107,23 @@ def build(prepared: Prepared) -> Artifacts:
     files = {"object": machine_code} | {kind: text.encode() for kind, text in texts.items()}
     watch.lap("describe")
     return Artifacts(_manifest(prepared, name), signature.evidence, files, prepared.timings | watch.laps)
+
+
+def _build_for_gpu(prepared: Prepared, name: str) -> Artifacts:
+    watch = _Stopwatch()
+    source, signature, target = prepared.kernel, prepared.signature, prepared.target
+    kernel = schedule(source, prepared.math, size_parameters(source, signature))
+    watch.lap("optimize")
+    plan, entries = write_plan(kernel, name)
+    llvm = write_gpu_module(kernel, entries, target, prepared.math == "fast", scheduled=not is_written(source))
+    watch.lap("generate")
+    ptx = machine.compile_assembly(llvm, target)
+    watch.lap("llvm")
+    texts = {"ptx": ptx, "llvm": llvm, "ir": show(kernel), "dot": draw(source)}
+    files = {kind: text.encode() for kind, text in texts.items()}
+    watch.lap("describe")
+    manifest = _manifest(prepared, name) | {"launch": plan}
+    return Artifacts(manifest, signature.evidence, files, prepared.timings | watch.laps)
 
 
 def size_parameters(kernel: Kernel, signature: Signature) -> frozenset[Var]:

@@ -80,13 +80,14 @@ def _parsed(text: str, target: Target, optimize: bool) -> Iterator[Any]:
 
 
 def _run_passes(module: Any, target: Target) -> None:
-    manager = binding.create_new_module_pass_manager()
-    for name in _PASSES:
-        getattr(manager, f"add_{name}_pass")()
     with (
         binding.PipelineTuningOptions() as tuning,
         binding.PassBuilder(target_machine(target, True), tuning) as builder,
     ):
+        # A GPU's code is scalar and keeps its checks, so LLVM's whole pipeline has work to do there.
+        manager = builder.getModulePassManager() if target.is_gpu else binding.create_new_module_pass_manager()
+        for name in () if target.is_gpu else _PASSES:
+            getattr(manager, f"add_{name}_pass")()
         manager.run(module, builder)
     # The manager's own close() frees nothing.
     binding.ffi.lib.LLVMPY_DisposeNewModulePassManger(manager)

@@ -13,7 +13,8 @@ _V4 = _V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"}
 _LEVELS = {"x86-64": _V1, "x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
 _AARCH64 = "aarch64-unknown-linux-gnu"
 _NEON = frozenset(["fp-armv8", "neon"])
-NAMES = ("host", *_LEVELS, "aarch64")
+_GPUS = {"cuda-sm80": "sm_80", "cuda-sm90": "sm_90"}
+NAMES = ("host", *_LEVELS, "aarch64", *_GPUS)
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Target:
     @property
     def architecture(self) -> str:
         return self.triple.partition("-")[0]
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.architecture == "nvptx64"
 
     @property
     def feature_string(self) -> str:
@@ -42,7 +47,7 @@ class Target:
 
     @property
     def has_fma(self) -> bool:
-        return "fma" in self.features or self.architecture == "aarch64"
+        return "fma" in self.features or self.architecture == "aarch64" or self.is_gpu
 
     @property
     def vector_registers(self) -> int:
@@ -65,6 +70,8 @@ def resolve(name: str) -> Target:
         return Target(name, _X86, name, _LEVELS[name])
     if name == "aarch64":
         return Target(name, _AARCH64, "generic", _NEON)
+    if name in _GPUS:  # PTX 7.8 is the first that has sm_90
+        return Target(name, "nvptx64-nvidia-cuda", _GPUS[name], frozenset(["ptx78"]))
     if name != "host":
         raise unsupported(f"unknown target {name!r}; the targets are {', '.join(NAMES)}")
     from llvmlite import binding

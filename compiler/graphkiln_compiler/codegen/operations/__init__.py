@@ -18,6 +18,7 @@ from graphkiln_compiler.codegen.operations import (
     trigonometric,
 )
 from graphkiln_compiler.codegen.operations.power import power
+from graphkiln_compiler.codegen.operations.remainder import fmod
 from graphkiln_compiler.codegen.operations.values import Value, call_helper, select
 from graphkiln_compiler.codegen.text import Function
 from graphkiln_compiler.ir.expressions import MATH
@@ -40,7 +41,7 @@ _INTEGER = _ANY_TYPE | integers.WRITERS
 _APPROXIMATED = exponential.WRITERS | logarithm.WRITERS | trigonometric.WRITERS | sigmoids.WRITERS | {"pow": power}
 _INLINE_FLOAT = _ANY_TYPE | floats.WRITERS | _APPROXIMATED
 _LIBM: dict[str, Callable[..., Value]] = {
-    "rem": partial(libm.call, "fmod"),
+    "rem": lambda x, y: fmod(x, y) if x.target.is_gpu else libm.call("fmod", x, y),
     **{name: partial(libm.call, name) for name in MATH if name not in _INLINE_FLOAT},
 }
 _FLOAT = _INLINE_FLOAT | _LIBM

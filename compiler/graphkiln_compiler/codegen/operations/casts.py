@@ -63,7 +63,7 @@ def _to_bfloat16(x: Value) -> Value:
 
 
 def _to_float16(x: Value) -> Value:
-    if "f16c" in x.target.features:
+    if "f16c" in x.target.features or x.target.is_gpu:
         half = vector_of("half", x.lanes)
         narrow = x.fn.emit(f"fptrunc {x.typed} to {half}")
         return x.then(f"bitcast {half} {narrow} to {vector_of('i16', x.lanes)}", F16)
@@ -75,7 +75,7 @@ def _to_float16(x: Value) -> Value:
 
 
 def _from_float16(x: Value) -> Value:
-    if "f16c" in x.target.features:
+    if "f16c" in x.target.features or x.target.is_gpu:
         half = vector_of("half", x.lanes)
         narrow = x.fn.emit(f"bitcast {x.typed} to {half}")
         return x.then(f"fpext {half} {narrow} to {vector_of('float', x.lanes)}", F32)

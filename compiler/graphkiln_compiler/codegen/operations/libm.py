@@ -2,10 +2,13 @@
 
 from graphkiln_compiler.codegen.operations.values import Value, call_helper, select
 from graphkiln_compiler.codegen.text import scalar_type
+from graphkiln_compiler.errors import unsupported
 from graphkiln_compiler.ir.types import F32
 
 
 def call(name: str, *args: Value) -> Value:
+    if args[0].target.is_gpu:
+        raise unsupported(f"`{name}` comes from the C library, which a GPU doesn't have; compile the graph for a CPU")
     if args[0].lanes == 1:
         return _call_once(name, *args)
     return call_helper(f"libm.{name}", args[0].dtype, args, lambda *parameters: _loop(name, *parameters))

@@ -1,10 +1,11 @@
-"""sin, cos and tan. Each writes |x| as n quarter turns plus r, and leaves huge arguments to libm."""
+"""sin, cos and tan. Each writes |x| as n quarter turns plus r, and a CPU leaves huge arguments to libm."""
 
 import math
 from collections.abc import Callable
 
 from graphkiln_compiler.codegen.operations import coefficients as fitted
 from graphkiln_compiler.codegen.operations import libm
+from graphkiln_compiler.codegen.operations.huge_angles import reduce_huge
 from graphkiln_compiler.codegen.operations.reduction import nearest, odd_series
 from graphkiln_compiler.codegen.operations.values import Value, call_helper, select
 from graphkiln_compiler.ir.types import F32, F64, U32
@@ -24,8 +25,24 @@ def _reduce(x: Value) -> tuple[Value, Value]:
     return n.key.bits().convert("trunc", U32), r.convert("fptrunc", F32)
 
 
+def _reduce_any(x: Value) -> tuple[Value, Value]:
+    """For one lane. It branches, so it belongs in a helper."""
+    fn, usual = x.fn, _reduce(x)
+    before, slow, done = fn.block, fn.fresh("slow"), fn.fresh("done")
+    fn.do(f"br i1 {(x > _REDUCIBLE[x.dtype]).text}, label %{slow}, label %{done}")
+    fn.start(slow)
+    n, r = reduce_huge(x.convert("fpext", F64))
+    huge = n.convert("trunc", usual[0].dtype), r.convert("fptrunc", x.dtype)
+    fn.do(f"br label %{done}")
+    fn.start(done)
+    n, r = (
+        a.then(f"phi {a.type} [{a.text}, %{before}], [{b.text}, %{slow}]") for a, b in zip(usual, huge, strict=True)
+    )
+    return n, r
+
+
 def _sine_and_cosine(magnitude: Value) -> tuple[Value, Value, Value]:
-    quarters, r = _reduce(magnitude)
+    quarters, r = _reduce_any(magnitude) if magnitude.target.is_gpu else _reduce(magnitude)
     return quarters, odd_series(r, fitted.SIN[r.dtype]), (r * r).polynomial([1, *fitted.COS[r.dtype]])
 
 
@@ -55,7 +72,7 @@ def _tan(x: Value) -> Value:
 
 def _with_slow_path(name: str, usual: Callable[[Value], Value]) -> Callable[[Value], Value]:
     def body(x: Value) -> Value:
-        return libm.where(abs(x) > _REDUCIBLE[x.dtype], usual(x), name, x)
+        return usual(x) if x.target.is_gpu else libm.where(abs(x) > _REDUCIBLE[x.dtype], usual(x), name, x)
 
     return lambda x: call_helper(f"whole.{name}", x.dtype, [x], body)
 
