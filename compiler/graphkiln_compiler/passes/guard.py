@@ -135,7 +135,7 @@ class _Guard:
 
     def _count(self, count: Index, facts: Facts, trusting: bool) -> None:
         self._assume_fits(count, facts)
-        if trusting and count.vars <= facts.arguments.vars:
+        if trusting and count.vars <= facts.arguments.vars and not _is_leftover(count):
             facts.root.assume(count - 1)
 
     def _assume_rows(self, at: Index, facts: Facts) -> None:
@@ -195,3 +195,9 @@ class _Guard:
             for end in (minimum, maximum):
                 corner = x.offset + end(0, (rows - 1) * x.row_stride) + end(0, (columns - 1) * x.column_stride)
                 self.b.add(Check(corner, extent, x.buffer.name, exact=True))
+
+
+def _is_leftover(count: Index) -> bool:
+    """Such as `n % 4` or `n - 4*(n/4)`, which is often 0."""
+    calls = ((atom, c) for monomial, c in count.terms.items() for atom in monomial if isinstance(atom, Call))
+    return any(atom.op in ("mod", "max") or c < 0 for atom, c in calls)

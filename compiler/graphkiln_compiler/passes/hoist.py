@@ -55,18 +55,15 @@ class _Hoister:
         varying, private = {loop.var}, {s.buffer for s in loop.body if isinstance(s, Alloc)}
         before: list[Statement] = []
         body: list[Statement] = []
-        stopped = False  # whether a jump that stays may keep later statements from running
-        checked: list[Check] = []
+        stopped = False  # whether a jump or a check that stays may keep later statements from running
         for s in loop.body:
             movable = isinstance(s, Let | Check) and varying.isdisjoint(own_uses(s))
             if movable and (where := place(s)):
                 movable = where[0] not in private and _is_constant(where, loop, inside)
-            if movable and not (self._can_fault(s) and (stopped or _may_rely_on(s, checked))):
+            if movable and not (self._can_fault(s) and stopped):
                 before.append(s)
                 continue
-            stopped = stopped or jumps(s)
-            if isinstance(s, Check):
-                checked.append(s)
+            stopped = stopped or jumps(s) or isinstance(s, Check)
             if isinstance(s, Let | Atomic):
                 varying.add(s.var)
             if isinstance(s, Let):
@@ -88,15 +85,14 @@ class _Hoister:
         moved: dict[Place, Place] = {}
         setup: list[Statement] = []
         finish: list[Statement] = []
-        checked: list[Check] = []
+        varying = {loop.var, *(s.var for s in loop.body if isinstance(s, Let | Atomic))}
         for s in loop.body if not effects(loop).jumps else ():
-            if jumps(s):
+            # A check that guards a store to one element has an index that doesn't change either.
+            if jumps(s) or (isinstance(s, Check) and varying.isdisjoint(s.index.vars)):
                 break
-            if isinstance(s, Check):
-                checked.append(s)
             if not isinstance(s, Store) or (where := (s.buffer, s.index)) in moved or s.buffer in self.cells:
                 continue
-            if _may_rely_on(s, checked) or not _is_isolated(where, loop, inside):
+            if not _is_isolated(where, loop, inside):
                 continue
             cell, first, last = Buffer(s.buffer.dtype), Var(s.buffer.dtype), Var(s.buffer.dtype)
             self.cells.add(cell)
@@ -104,11 +100,6 @@ class _Hoister:
             setup += (Alloc(cell, ONE, zeroed=False), Let(first, Load(*where)), Store(cell, ZERO, first))
             finish += (Let(last, Load(cell, ZERO)), Store(*where, last))
         return tuple(setup), with_body(loop, redirect(loop.body, moved)) if moved else loop, tuple(finish)
-
-
-def _may_rely_on(s: Statement, checks: list[Check]) -> bool:
-    where = place(s)
-    return any(where is None or check.index == where[1] for check in checks)
 
 
 def _is_constant(where: Place, loop: For, inside: Facts) -> bool:

@@ -6,11 +6,12 @@ from graphkiln_compiler.analysis.costs import code_size
 from graphkiln_compiler.analysis.effects import block_effects, effects, jumps, own_uses, users
 from graphkiln_compiler.analysis.facts import Facts, map_nested
 from graphkiln_compiler.analysis.nests import Tiling, tiling
+from graphkiln_compiler.ir.cloning import Cloner
 from graphkiln_compiler.ir.expressions import Expr, Load
-from graphkiln_compiler.ir.index import Index, index
-from graphkiln_compiler.ir.rewrite import Rewriter, map_blocks, with_body
+from graphkiln_compiler.ir.index import Index
+from graphkiln_compiler.ir.rewrite import map_blocks, with_body
 from graphkiln_compiler.ir.statements import Alloc, Atomic, Block, Check, Compound, For, Let, MatMul, Statement, Store
-from graphkiln_compiler.ir.types import I64, Buffer, Var
+from graphkiln_compiler.ir.types import Buffer, Var
 
 _REPEATED = 10  # instructions that we would compute again to save a trip through memory
 _MAX_LENGTH = 64  # statements in a producer; it bounds growth along a chain of inlines
@@ -134,26 +135,5 @@ class _Inliner:
         values = self.producer.tiling.solve(at, facts)
         if values is None or (reread and self.producer.cost > 0):
             raise _Unprofitable
-        cloner = _Cloner(values)
+        cloner = Cloner(values)
         return (*cloner.block(self.producer.steps), Let(var, cloner.expression(self.producer.value)))
-
-
-class _Cloner(Rewriter):
-    def __init__(self, values: dict[Var, Index]) -> None:
-        self.indices = values
-        self.vars: dict[Var, Var] = {}
-
-    def index(self, value: Index) -> Index:
-        return value.substitute(self.indices)
-
-    def expression(self, value: Expr) -> Expr:
-        return self.vars.get(value, value) if isinstance(value, Var) else super().expression(value)
-
-    def statement(self, s: Statement) -> Statement:
-        if not isinstance(s, Let):
-            return super().statement(s)
-        value = self.expression(s.value)
-        var = self.vars[s.var] = Var(s.var.dtype)
-        if var.dtype is I64:
-            self.indices[s.var] = index(var)
-        return Let(var, value)

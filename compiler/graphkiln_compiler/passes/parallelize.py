@@ -8,15 +8,16 @@ from dataclasses import replace
 
 from graphkiln_compiler.analysis.costs import operation_cost
 from graphkiln_compiler.analysis.dependences import body_accesses, carried, span
-from graphkiln_compiler.analysis.effects import effects, leaves_early
+from graphkiln_compiler.analysis.effects import cells, effects, leaves_early
 from graphkiln_compiler.analysis.facts import Facts, map_nested
 from graphkiln_compiler.codegen.target import Target
 from graphkiln_compiler.ir.builder import Builder
 from graphkiln_compiler.ir.expressions import Const, Load, Op, neutral
 from graphkiln_compiler.ir.index import ONE, ZERO, Index, div, index, maximum, minimum
 from graphkiln_compiler.ir.rewrite import blocks, move, substitute, walk
-from graphkiln_compiler.ir.statements import Alloc, Block, Check, For, Let, MatMul, Schedule, Statement, Store, While
+from graphkiln_compiler.ir.statements import Alloc, Block, For, Let, MatMul, Schedule, Statement, Store, While
 from graphkiln_compiler.ir.types import Buffer, Var
+from graphkiln_compiler.passes.jam import jam
 
 _SCALE = 64  # work is summed in 64ths of a cycle, so that a lane's share is a whole number
 _WORTH_THREADS = 8_000  # cycles
@@ -28,9 +29,8 @@ Window = tuple[Index, Index]  # (start, length)
 
 
 def parallelize(block: Block, facts: Facts, target: Target, fast: bool) -> Block:
-    return _Threader(target, fast, sum((_work((s,), facts.arguments.vars, 1) for s in block[:64]), ZERO)).block(
-        block, facts
-    )
+    everything = sum((_work((s,), facts.arguments.vars, 1) for s in block[:64]), ZERO)
+    return _Threader(target, fast, everything, cells(block)).block(block, facts)
 
 
 def _work(block: Block, known: frozenset[Var], lanes: int) -> Index:
@@ -53,7 +53,8 @@ def _guess(count: Index, known: frozenset[Var]) -> Index:
 
 
 class _Threader:
-    def __init__(self, target: Target, fast: bool, everything: Index) -> None:
+    def __init__(self, target: Target, fast: bool, everything: Index, cells: set[Buffer]) -> None:
+        self.cells = cells
         self.everything = everything
         self.fast = fast
         self.vector_bytes = target.vector_bytes
@@ -83,8 +84,8 @@ class _Threader:
             return (loop,)
         if ties.is_parallel:
             work = div(each * loop.schedule.lanes, _SCALE) + 1
-            return _in_pieces(loop, facts, work) or (replace(loop, schedule=replace(loop.schedule, work=work)),)
-        windows = {buffer: _window(loop, buffer, facts) for buffer in ties.reductions}
+            return _in_pieces(loop, facts, work) or (jam(replace(loop, schedule=replace(loop.schedule, work=work))),)
+        windows = {buffer: _window(loop, buffer, facts, self.cells) for buffer in ties.reductions}
         found = {buffer: window for buffer, window in windows.items() if window}
         if len(found) < len(windows) or facts.loops or leaves_early(loop) or not facts.is_tame(loop.count):
             return None
@@ -113,7 +114,9 @@ class _Threader:
             turn = Var()
             inner = substitute(loop.body, {loop.var: size * chunk + turn})
             inner = move(inner, {buffer: (own[buffer], -start) for buffer, (start, _) in windows.items()})
-            b.add(For(turn, minimum(size, loop.count - size * chunk), inner, loop.label, loop.schedule, loop.space))
+            b.add(
+                jam(For(turn, minimum(size, loop.count - size * chunk), inner, loop.label, loop.schedule, loop.space))
+            )
             for buffer, (_, length) in windows.items():
                 self._each(b, length, Load(partials[buffer], length * chunk), Load(own[buffer], ZERO))
         b.add(For(chunk, chunks, tuple(body), loop.label, Schedule(work=div(each * size, _SCALE) + 1)))
@@ -174,18 +177,17 @@ def _uncleared(b: Builder, like: Buffer, extent: Index) -> Buffer:
     return buffer
 
 
-def _window(loop: For, buffer: Buffer, facts: Facts) -> Window | None:
+def _window(loop: For, buffer: Buffer, facts: Facts, scalars: set[Buffer]) -> Window | None:
     """The elements that the loop accumulates into, if they are one range and all of it is known to exist."""
-    inside = facts.inside(loop)
-    group = list(body_accesses(loop)[buffer])
-    if (
-        len(group) != 1
-        or group[0].at is None
-        or any(isinstance(s, Check) and s.array == buffer.name for s in walk(loop.body))
-    ):
+    (access, *others), inner = body_accesses(loop)[buffer], list(walk(loop.body))
+    if others or access.at is None:
         return None
-    ends = span(group[0].at, group[0].loops, inside)
-    counts = [loop.count, *(s.count for s in walk(loop.body) if isinstance(s, For))]
-    if ends is None or (group[0].at.vars and not all(facts.holds(count - 1) for count in counts)):
+    if buffer in scalars and access.at == ZERO:
+        return ZERO, ONE
+    # A branch, a check or an empty loop may be all that keeps it inside its array.
+    if not all(isinstance(s, For | Let | Store | Alloc) for s in inner):
         return None
-    return ends[0], ends[1] - ends[0] + 1
+    if not all(facts.holds(s.count - 1) for s in (loop, *inner) if isinstance(s, For)):
+        return None
+    ends = span(access.at, access.loops, facts.inside(loop))
+    return None if ends is None else (ends[0], ends[1] - ends[0] + 1)

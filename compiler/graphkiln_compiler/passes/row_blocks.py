@@ -6,7 +6,7 @@ Each block packs the right-hand matrices anew. Where those are large, or the row
 from dataclasses import replace
 
 from graphkiln_compiler.analysis.dependences import carried
-from graphkiln_compiler.analysis.effects import block_effects, effects, users
+from graphkiln_compiler.analysis.effects import block_effects, effects, leaves_early, users
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.ir.builder import Builder
 from graphkiln_compiler.ir.expressions import op, select
@@ -61,7 +61,11 @@ def _run(block: Block, start: int, facts: Facts) -> tuple[Block, Block, int]:
             continue
         steps += (s,)
         rows = s.m if isinstance(s, MatMul) else s.count if isinstance(s, For) and s.schedule.lanes == 1 else None
-        if rows != first.m or effects(s).jumps or not carried(_as_one_loop(steps), facts).is_parallel:
+        if (
+            rows != first.m
+            or (isinstance(s, For) and leaves_early(s))
+            or not carried(_as_one_loop(steps), facts).is_parallel
+        ):
             break
         following = block[position + 1 : position + 2]
         if not any(isinstance(x, For) and x.schedule.epilogue for x in following):

@@ -47,7 +47,7 @@ def _tiled(rows: For) -> For | None:
     if any(loop.count.constant in range(_ROWS) for loop in (rows, columns)):
         return None
     band, b = Var(), Builder()
-    with b.loop(div(columns.count - 1, _COLUMNS) + 1) as strip:
+    with b.loop(div(columns.count + _COLUMNS - 1, _COLUMNS)) as strip:
         _one_tile(b, rows, columns, reads, _ROWS * index(band), _COLUMNS * strip)
     schedule = replace(rows.schedule, work=rows.schedule.work * _ROWS)
     return For(band, div(rows.count - 1, _ROWS) + 1, b.finish(), rows.label, schedule)
