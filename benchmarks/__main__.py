@@ -33,9 +33,7 @@ def _options() -> argparse.Namespace:
     add = parser.add_argument
     add("kernels", nargs="*", type=_matching, help="such as trace, softmax, sdfg/mlp or '*_2d' (default: all)")
     add("--only", nargs="+", choices=list(CONTESTANTS), metavar="NAME", help=f"of {', '.join(CONTESTANTS)}")
-    add(
-        "--seconds", type=float, default=0.5, help="how long to time each, after half as long to warm up (default: 0.5)"
-    )
+    add("--seconds", type=float, default=0.15, help="how long to time each turn (default: 0.15)")
     add("--scaling", action=argparse.BooleanOptionalAction, help="time growing graphs (default: if no kernel is named)")
     add("--load", type=Path, metavar="JSON", help="start from saved results; measure only if kernels or --only ask")
     add("--save", type=Path, metavar="JSON")

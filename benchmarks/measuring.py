@@ -17,9 +17,12 @@ from benchmarks.linked import LinkedKernel
 
 _SHORTEST_SAMPLE = 2e-4  # seconds; quicker calls are timed in batches
 _FEWEST_SAMPLES = 3
+_WARM_UP = 0.25  # seconds
+
+Call = Callable[[], Any]
 
 
-def _samples(call: Callable[[], Any], seconds: float, batch: int, fewest: int) -> list[float]:
+def _samples(call: Call, seconds: float, batch: int, fewest: int) -> list[float]:
     samples: list[float] = []
     end = time.perf_counter() + seconds
     while len(samples) < fewest or time.perf_counter() < end:
@@ -30,13 +33,13 @@ def _samples(call: Callable[[], Any], seconds: float, batch: int, fewest: int) -
     return samples
 
 
-def median_seconds(call: Callable[[], Any], seconds: float) -> float:
+def median_seconds(call: Call, seconds: float) -> float:
     """The warm-up also outlasts the spinning of the previous contestant's idle threads."""
-    quickest = min(_samples(call, seconds / 2, 1, 1))
+    quickest = min(_samples(call, _WARM_UP, 1, 1))
     return statistics.median(_samples(call, seconds, 1 + int(_SHORTEST_SAMPLE / quickest), _FEWEST_SAMPLES))
 
 
-def measure(contestant: Contestant, case: Case, folder: Path, seconds: float) -> dict[str, Any]:
+def measure(contestant: Contestant, case: Case, folder: Path, seconds: float) -> tuple[dict[str, Any], Call]:
     arguments = case.arguments()
     expected = {path.stem: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
     own = LinkedKernel(folder, arguments, expected) if contestant.name == GRAPHKILN else None
@@ -48,8 +51,8 @@ def measure(contestant: Contestant, case: Case, folder: Path, seconds: float) ->
     del returned
     result: dict[str, Any] = {"status": "ok", "seconds": median_seconds(call, seconds)}
     if own:
-        return result | {"scratch_bytes": own.scratch_bytes()}
-    return result | ({"compile_seconds": first - result["seconds"]} if contestant.compiler else {})
+        return result | {"scratch_bytes": own.scratch_bytes()}, call
+    return result | ({"compile_seconds": first - result["seconds"]} if contestant.compiler else {}), call
 
 
 def _failure(error: Exception) -> dict[str, Any]:
@@ -63,10 +66,16 @@ def main(name: str) -> None:
     os.dup2(2, 1)  # what a peer prints must not mix with the answers
     contestant = CONTESTANTS[name]
     contestant.warm_up()
+    checked: dict[str, Call] = {}  # the latest kernel, which may be asked for again
     for line in sys.stdin:
         request = json.loads(line)
+        case, seconds = request["case"], request["seconds"]
         try:
-            answer = measure(contestant, CASES[request["case"]], Path(request["folder"]), request["seconds"])
+            if case in checked:
+                answer: dict[str, Any] = {"status": "ok", "seconds": median_seconds(checked[case], seconds)}
+            else:
+                checked.clear()
+                answer, checked[case] = measure(contestant, CASES[case], Path(request["folder"]), seconds)
         except Exception as error:
             answer = _failure(error)
         print(json.dumps(answer), file=answers, flush=True)

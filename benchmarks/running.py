@@ -1,6 +1,7 @@
 """One run. The contestants take turns at each kernel, so that a drift in the machine's speed hits all alike."""
 
 import shutil
+import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -17,6 +18,9 @@ from benchmarks.cases import Case
 from benchmarks.contestants import CONTESTANTS, GRAPHKILN
 from benchmarks.processes import ContestantProcess, serving
 from benchmarks.results import Results
+
+_TURNS = 5
+_CLOSE = 2.5  # times the fastest peer's time
 
 
 def run(results: Results, cases: Sequence[Case], names: Sequence[str], seconds: float, scaling: bool) -> None:
@@ -43,6 +47,7 @@ def run(results: Results, cases: Sequence[Case], names: Sequence[str], seconds: 
                     entry |= processes[name].measure(str(case), folder, seconds)
                 results.kernels.setdefault(str(case), {})[name] = entry
                 progress.advance(task)
+            _more_turns({name: results.kernels[str(case)][name] for name in entries[case]}, processes, case, seconds)
             shutil.rmtree(folder)
         if client and sizes:
             results.scaling = []
@@ -51,6 +56,29 @@ def run(results: Results, cases: Sequence[Case], names: Sequence[str], seconds: 
                 results.scaling.append(compiling.scaling_row(client, what, size))
                 progress.advance(task)
     results.runs += 1
+
+
+def _more_turns(
+    entries: dict[str, dict[str, Any]], processes: dict[str, ContestantProcess], case: Case, seconds: float
+) -> None:
+    """A shared host's speed swings within seconds, so those who decide the ratio get the median of several turns."""
+    turns = {name: [entry["seconds"]] for name, entry in entries.items() if entry["status"] == "ok"}
+    # The rewritten programs may be far ahead of the others, who decide a ratio of their own.
+    best = max((min(times) for times in _by_kind(turns).values()), default=0)
+    close = [name for name, (first,) in turns.items() if name == GRAPHKILN or first <= _CLOSE * best]
+    for name in close * (_TURNS - 1):
+        answer = processes[name].measure(str(case), Path(), seconds)
+        entries[name] |= answer
+        if answer["status"] == "ok":
+            turns[name].append(answer["seconds"])
+            entries[name]["seconds"] = statistics.median(turns[name])
+
+
+def _by_kind(turns: dict[str, list[float]]) -> dict[bool, list[float]]:
+    kinds: dict[bool, list[float]] = {}
+    for name in turns.keys() - {GRAPHKILN}:
+        kinds.setdefault(CONTESTANTS[name].rewritten, []).extend(turns[name])
+    return kinds
 
 
 def _present(results: Results, names: Sequence[str]) -> list[str]:
