@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint fuzz soak bench openapi
+.PHONY: run test lint fuzz soak bench gpu openapi
 
 run: $(VENV)/.with-base
 	$(BIN)/graphkiln serve $(ARGS)
@@ -26,6 +26,12 @@ soak: $(VENV)/.with-test
 
 bench: $(VENV)/.with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+ifndef ARGS
+	for part in matmul service resident cubecl; do $(BIN)/python -m benchmarks.$$part || exit; done
+endif
+
+gpu: $(VENV)/.with-bench $(VENV)/.with-cuda
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 openapi: $(VENV)/.with-base
 	$(BIN)/python -m graphkiln_service.app > openapi/openapi.json

@@ -112,7 +112,7 @@ def test_results_too_large_for_the_cache(columns):
         {"id": 1, "op": "RowMax", "inputs": [0]},
         {"id": 2, "op": "Sub", "inputs": [0, 1], "name": "y"},
     ]
-    x = uniform(1100, columns, dtype=np.float32)
+    x = uniform(1300, columns, dtype=np.float32)
     results = run_native(json.dumps({"nodes": nodes}).encode(), {"x": x})
     np.testing.assert_array_equal(results["y"], x - x.max(axis=1, keepdims=True))
 

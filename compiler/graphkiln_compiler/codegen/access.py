@@ -139,7 +139,7 @@ def store(f: Frame, s: Store) -> None:
         memory, address = f.memory[s.buffer], _address(f, s.buffer, s.index)
     dtype, value = s.buffer.dtype, evaluate(f, s.value)
     streams = s.buffer in f.context.streamed and f.streaming != "false" and address.form == "forward"
-    if streams and dtype is not BOOL and f.lanes * dtype.size >= 16:
+    if streams and not s.combine and dtype is not BOOL and f.lanes * dtype.size >= 16:
         stored = try_streaming(f, value_type(dtype, f.lanes), widened(f, value, dtype), address.pointer)
         with f.scope():
             _write(f, address, memory, value, dtype)

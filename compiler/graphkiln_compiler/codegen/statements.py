@@ -149,7 +149,8 @@ def _range(f: Frame, loop: ir.For, begin: str, end: Value) -> None:
     if loop.count.vars <= f.tame | f.counters:
         f.counters.add(loop.var)
     if loop.schedule.lanes > 1:
-        _vector_range(f, loop, Value(begin), end)
+        with streaming.over_range(f, Value(begin), end, loop.schedule.lanes // loop.schedule.registers):
+            _vector_range(f, loop, Value(begin), end)
     else:
         _repeat(f, loop, Value(begin), end)
     f.counters.discard(loop.var)

@@ -4,16 +4,20 @@ An ordinary store first reads the line that it is about to overwrite. When the a
 read is wasted, and it is a quarter to a third of an element-wise kernel's traffic.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from graphkiln_compiler.analysis.effects import block_effects
-from graphkiln_compiler.codegen.frame import Frame
+from graphkiln_compiler.codegen.frame import Frame, Value
 from graphkiln_compiler.codegen.target import Target
 from graphkiln_compiler.codegen.text import value_type
-from graphkiln_compiler.codegen.values import in_first_lane
+from graphkiln_compiler.codegen.values import in_first_lane, integer
 from graphkiln_compiler.ir.rewrite import Place, walk
 from graphkiln_compiler.ir.statements import Block, For, Store
 from graphkiln_compiler.ir.types import Buffer
 
-STREAM_ABOVE = 30 << 20  # bytes of arguments
+STREAM_ABOVE = 40 << 20  # bytes of arguments
+_SHORTEST_EVEN, _SHORTEST_RAGGED = 256, 32768  # elements
 _LINE = 64
 _ALIGNMENT = 16  # what `malloc` gives, and all that a narrow streaming store needs
 
@@ -23,9 +27,22 @@ def streamed_buffers(block: Block, target: Target) -> frozenset[Buffer]:
     if not target.triple.startswith("x86"):
         return frozenset()
     threaded = (s for s in block if isinstance(s, For) and s.schedule.work is not None)
-    written = {s.buffer for loop in threaded for s in walk(loop.body) if isinstance(s, Store) and not s.combine}
-    reads = block_effects(block).reads
+    written = {s.buffer for loop in threaded for s in walk(loop.body) if isinstance(s, Store)}
+    reads = block_effects(block).reads | {s.buffer for s in walk(block) if isinstance(s, Store) and s.combine}
     return frozenset(b for b in written if b.name is not None and not b.pinned and b not in reads)
+
+
+@contextmanager
+def over_range(f: Frame, begin: Value, end: Value, lanes: int) -> Iterator[None]:
+    """A line that is only partly streamed is slow, so a run must be long, or of some length and have no ragged end."""
+    outer = f.streaming
+    if outer != "false":
+        length = integer(f, "sub", end, begin)
+        even = integer(f, "icmp eq", integer(f, "and", length, Value(str(lanes - 1))), Value("0"))
+        least = f.pure(f"select i1 {even.text}, i64 {_SHORTEST_EVEN}, i64 {_SHORTEST_RAGGED}")
+        f.streaming = f.pure(f"and i1 {outer}, {integer(f, 'icmp sge', length, Value(least)).text}")
+    yield
+    f.streaming = outer
 
 
 def try_streaming(f: Frame, kind: str, value: str, pointer: str) -> str:

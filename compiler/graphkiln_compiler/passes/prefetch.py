@@ -23,6 +23,8 @@ def _rows(rows: For) -> Statement:
     passes = [s for s in rows.body if isinstance(s, For) and s.schedule.lanes > 1]
     if len(passes) < 2 or any(isinstance(s, For) for loop in passes for s in loop.body):
         return rows
+    if any(loop.schedule.work is not None for loop in passes):
+        return rows
     if len({loop.count for loop in passes}) > 1 or (passes[0].count.constant or 64) < 64:
         return rows
     host = max(passes[1:], key=lambda loop: code_size(loop.body))
