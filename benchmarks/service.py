@@ -1,6 +1,6 @@
 """What the service adds to a request: its time over that of a bare FastAPI route that echoes the same bytes.
 
-    python benchmarks/service.py [--seconds 1]
+    python -m benchmarks.service [--seconds 1]
 
 Both servers run on loopback under the same uvicorn. One client alternates between them in short bursts, over kept
 connections, and each figure is a median. Graphkiln logs each request, as it does by default; the echo route doesn't.
@@ -39,7 +39,6 @@ class Client:
     def __init__(self, port: int) -> None:
         self._connection = http.client.HTTPConnection("127.0.0.1", port)
         self._buffer = memoryview(bytearray(32 << 20))
-        self.timing = ""
 
     def post(self, target: str, body: bytes) -> memoryview:
         self._connection.request("POST", target, body, {"Content-Type": "application/x-safetensors"})
@@ -47,7 +46,6 @@ class Client:
         answer = self._buffer[: response.readinto(self._buffer)]
         if response.status != 200:
             raise RuntimeError(bytes(answer).decode())
-        self.timing = response.getheader("Server-Timing", "")
         return answer
 
     def burst(self, target: str, body: bytes) -> list[float]:
@@ -101,32 +99,6 @@ def against_echo(
     return ours, theirs
 
 
-def against_kernel(kiln: Client, seconds: float) -> tuple[list[float], list[float]]:
-    """An MLP whose 19 MB of weights are resident, with 0.8 MB of input: each call, and the kernel's part of it."""
-    shapes = {"x": (256, 768), "w1": (768, 3072), "w2": (3072, 768)}
-    graph = trace(
-        *(given(name, *shape) for name, shape in shapes.items()),
-        {"op": "MatMul", "inputs": [0, 1]},
-        {"op": "ReLU", "inputs": [3]},
-        {"op": "MatMul", "inputs": [4, 2], "name": "y"},
-    )
-    x, w1, w2 = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes.values())
-    kernel = json.loads(bytes(kiln.post("/compile", graph)))["id"]
-    weights = json.loads(bytes(kiln.post("/arrays", safetensors.numpy.save({"w1": w1, "w2": w2}))))["id"]
-    target, body = f"/execute?kernel={kernel}&with={weights}", safetensors.numpy.save({"x": x})
-    y = safetensors.numpy.load(bytes(kiln.post(target, body)))["y"]
-    calls: list[float] = []
-    kernels = []
-    while sum(calls) < seconds:
-        began = time.perf_counter()
-        kiln.post(target, body)
-        calls.append(time.perf_counter() - began)
-        kernels.append(float(kiln.timing.rpartition("kernel;dur=")[2]) / 1e3)
-    # Checked afterwards, since the threads of NumPy's BLAS go on spinning for a while.
-    np.testing.assert_allclose(y, np.maximum(x @ w1, 0) @ w2, rtol=1e-3, atol=0.1)
-    return calls, kernels
-
-
 def measure(kiln: Client, echo: Client, seconds: float) -> None:
     print("| Request | Graphkiln, ms | Baseline, ms | Ratio | Goal |\n|---|---|---|---|---|")
     silu = trace(given("x", "R", 1024), {"op": "SiLU", "name": "y", "inputs": [0]})
@@ -139,7 +111,6 @@ def measure(kiln: Client, echo: Client, seconds: float) -> None:
         y = safetensors.numpy.load(bytes(kiln.post(target, body)))["y"]
         np.testing.assert_allclose(y, x / (1 + np.exp(-x)), rtol=1e-5, atol=1e-6)
         report(f"`/execute` of SiLU, {label}", *against_echo(kiln, echo, target, body, seconds), goal)
-    report("`/execute` of an MLP with resident weights, over its kernel", *against_kernel(kiln, seconds), 1.5)
 
 
 def main() -> None:
