@@ -36,7 +36,7 @@ class Kernel:
     def __init__(self, packed: bytes) -> None:
         self.record = Record(packed)
         self.id: str = self.record.manifest["id"]
-        self.kinds = (*self.record.files, "asm")
+        self.kinds = (*self.record.files, "asm") if "object" in self.record.files else tuple(self.record.files)
         self.refresh_at = 0.0
 
     @cached_property

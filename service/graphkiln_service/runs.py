@@ -23,7 +23,9 @@ class Upload:
 
 
 class Runs:
-    def __init__(self, settings: Settings, executors: Pool, host: Message) -> None:
+    def __init__(self, settings: Settings, executors: Pool, host: Message, gpu: Pool | str) -> None:
+        """`gpu` is its worker, or the reason that there is none."""
+        self._gpu = gpu
         self._executors = executors
         self._timeout = settings.execute_timeout
         self._threads = settings.threads
@@ -31,6 +33,8 @@ class Runs:
         self._features = frozenset(host["features"])
 
     def can_run(self, target: Message) -> bool:
+        if _is_gpu(target):  # the driver compiles PTX for any later GPU too
+            return isinstance(self._gpu, Pool) and self._gpu.greeting.get("capability", 0) >= int(target["cpu"][3:])
         return bool(target["triple"] == self._triple) and self._features.issuperset(target["features"])
 
     async def check_safetensors(self, upload: Upload) -> None:
@@ -45,27 +49,31 @@ class Runs:
         self, upload: Upload, kernel: Kernel, residents: Sequence[Resident], options: Message, timeout: float | None
     ) -> Message:
         target = kernel.record.manifest["target"]
-        if not self.can_run(target):
-            raise ServiceError(
-                "unsupported",
-                f"this server's CPU can't run a kernel for {target['name']} ({target['triple']}, {target['cpu']}); "
-                "send the graph with a target that /targets marks as runnable",
-            )
+        pool = self._pool_for(target)
         job = options | {"do": "run", "kernel": kernel.attachment.key, "with": [(r.key, r.start) for r in residents]}
         timeout = min(timeout or self._timeout, self._timeout)
-        reply, _ = await self._call(upload, job, (kernel.attachment, *residents), timeout)
+        reply, _ = await self._call(upload, job, (kernel.attachment, *residents), timeout, pool)
         upload.timing.kernel = float(reply["seconds"])
         metrics.KERNEL_TIME.observe(upload.timing.kernel)
         return reply
 
+    def _pool_for(self, target: Message) -> Pool:
+        if self.can_run(target):
+            return self._gpu if _is_gpu(target) and isinstance(self._gpu, Pool) else self._executors
+        problem = f"this server's CPU can't run a kernel for {target['name']} ({target['triple']}, {target['cpu']})"
+        if _is_gpu(target):
+            reason = self._gpu if isinstance(self._gpu, str) else "its own is older"
+            problem = f"this server has no GPU that can run a kernel for {target['name']}: {reason}"
+        raise ServiceError("unsupported", f"{problem}; send the graph with a target that /targets marks as runnable")
+
     async def _call(
-        self, upload: Upload, job: Message, using: Sequence[Attachment], timeout: float
+        self, upload: Upload, job: Message, using: Sequence[Attachment], timeout: float, pool: Pool | None = None
     ) -> tuple[Message, bytes]:
-        lease = upload.lease
+        lease, workers = upload.lease, pool or self._executors
         job |= {"arena": lease.arena.key, "body": (upload.content_type, lease.start, lease.end, upload.names_kernel)}
 
         async def on(worker: Worker) -> tuple[Message, bytes]:
-            share = max(self._threads // self._executors.running, 1)
+            share = max(self._threads // workers.running, 1)
             turn = {"ceiling": lease.hold.ceiling, "threads": min(job.get("threads") or share, share)}
             lease.reusable = False
             reply, blob = await worker.call(job | turn, timeout=timeout, using=(lease.arena, *using))
@@ -73,4 +81,8 @@ class Runs:
             lease.note_use(reply["used"])
             return checked(reply), blob
 
-        return await self._executors.run(on, upload.timing)
+        return await workers.run(on, upload.timing)
+
+
+def _is_gpu(target: Message) -> bool:
+    return bool(target["triple"].startswith("nvptx"))

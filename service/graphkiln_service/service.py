@@ -6,7 +6,7 @@ import logging
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from graphkiln_service import metrics
+from graphkiln_service import cuda, metrics
 from graphkiln_service.arenas import Arenas
 from graphkiln_service.budget import Budget
 from graphkiln_service.cache.disk_store import DiskStore
@@ -57,8 +57,27 @@ async def running(settings: Settings) -> AsyncIterator[Service]:
             Arenas(_arena_capacity(settings), budget),
             Kernels(settings, compilers, store),
             Residents(settings, array_store),
-            Runs(settings, executors, host),
+            Runs(settings, executors, host, await _gpu_worker(settings, stack)),
         )
+
+
+async def _gpu_worker(settings: Settings, stack: contextlib.AsyncExitStack) -> Pool | str:
+    """Or the reason that there is none."""
+    if reason := cuda.why_no_worker():
+        return reason
+    # The driver's own memory counts towards a worker's size.
+    pool = Pool(Kind("cuda", _worker_kinds(settings)[1].config, 8 * GIB), 1, settings.max_queue)
+    stack.push_async_callback(pool.close)
+    try:
+        await pool.start()
+    except RuntimeError as error:
+        reason = str(error)
+    if reason := reason or pool.greeting.get("no_device"):
+        await pool.close()
+        log.warning("kernels for a GPU can be compiled but not run: %s", reason)
+        return reason
+    log.warning("kernels for a GPU run in a worker that has no seccomp sandbox")
+    return pool
 
 
 def _stores(settings: Settings) -> tuple[Store, ArrayStore]:

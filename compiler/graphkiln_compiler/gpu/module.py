@@ -10,6 +10,7 @@ from graphkiln_compiler.codegen.frame import Context, Frame, LoopExits, Memory, 
 from graphkiln_compiler.codegen.statements import write_block
 from graphkiln_compiler.codegen.target import Target
 from graphkiln_compiler.codegen.text import Function, Module, scalar_type
+from graphkiln_compiler.codegen.values import evaluate
 from graphkiln_compiler.cubes.footprints import Footprints
 from graphkiln_compiler.cubes.group import Group
 from graphkiln_compiler.cubes.uniformity import Uniformity
@@ -18,8 +19,9 @@ from graphkiln_compiler.gpu.collectives import Cube
 from graphkiln_compiler.gpu.launches import Launch, shared_bytes
 from graphkiln_compiler.gpu.plan import Entry
 from graphkiln_compiler.ir.collectives import Barrier, Plane
+from graphkiln_compiler.ir.expressions import Load
 from graphkiln_compiler.ir.rewrite import walk
-from graphkiln_compiler.ir.statements import Alloc, Atomic, Check, For, Kernel, Statement, Store
+from graphkiln_compiler.ir.statements import Alloc, Atomic, Check, For, Kernel, Let, Statement, Store
 from graphkiln_compiler.ir.types import BOOL, Buffer, Var
 
 _INLINED_SIZE = 5000  # instructions; in a larger launch, math functions are called
@@ -67,14 +69,14 @@ def _write_entry(context: Context, entry: Entry, scheduled: bool, after_checks: 
     unit = fn.call("i32", "llvm.nvvm.read.ptx.sreg.tid.x", [], f"range(i32 0, {launch.size})")
     cube = Cube(launch.size, unit, scheduled or _is_converged(launch), after_checks or _has(launch, Check, For))
     large = code_size(launch.body) > _INLINED_SIZE
-    f = Frame(replace(context, special=partial(_special, cube), outlined_math=large), fn)
+    shared = {s.buffer: f"{entry.name}_shared{number}" for number, s in enumerate(launch.shared)}
+    f = Frame(replace(context, special=partial(_special, cube, shared), outlined_math=large), fn)
     for position, param in enumerate(entry.parameters):
         _bind_parameter(f, param, f"%p{position}")
     _bind_position(f, launch, unit)
     if scheduled:  # its assumptions keep counts made of these from overflowing
         f.tame = set(f.values)
-    for number, s in enumerate(launch.shared):
-        name = f"{entry.name}_shared{number}"
+    for s, name in zip(launch.shared, shared.values(), strict=True):
         f.context.module.parts[name] = (
             f"@{name} = internal addrspace(3) global [{shared_bytes(s)} x i8] undef, align 16"
         )
@@ -134,7 +136,7 @@ def _bind_position(f: Frame, launch: Launch, unit: str) -> None:
         unit = f.fn.emit(f"udiv i32 {unit}, {count.constant}")
 
 
-def _special(cube: Cube, f: Frame, s: Statement) -> bool:
+def _special(cube: Cube, shared: dict[Buffer, str], f: Frame, s: Statement) -> bool:
     match s:
         case Barrier():
             collectives.barrier(f, s, cube)
@@ -142,6 +144,11 @@ def _special(cube: Cube, f: Frame, s: Statement) -> bool:
             collectives.plane(f, s, cube)
         case Atomic():
             return collectives.atomic(f, s)
+        case Let(value=Load(buffer=buffer, index=at)) if buffer in shared and buffer.dtype is not BOOL:
+            # Through a generic pointer LLVM loses sight of the alignment, and would not join neighbouring loads.
+            kind, offset = scalar_type(buffer.dtype), evaluate(f, at).text
+            pointer = f.fn.emit(f"getelementptr {kind}, ptr addrspace(3) @{shared[buffer]}, i64 {offset}")
+            f.bind(s.var, Value(f.fn.emit(f"load {kind}, ptr addrspace(3) {pointer}")))
         case Alloc():
             _allocate(f, s)
         case _:

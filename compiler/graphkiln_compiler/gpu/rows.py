@@ -52,6 +52,8 @@ def _reductions(loop: For, facts: Facts, fast: bool, scalars: set[Buffer]) -> di
     ties = carried(loop, facts)
     if ties.obstacle or not ties.may_reorder(fast) or (loop.count.constant or _SHORT) < _SHORT:
         return None
+    if not effects(loop).writes & scalars <= ties.reductions.keys():
+        return None  # the units' copies would differ
     places = {access.at for buffer in ties.reductions for access in body_accesses(loop)[buffer]}
     # Element 0 is stored to even if no turn would, so it must be known to exist.
     exists = ties.reductions.keys() <= scalars or (facts.holds(loop.count - 1) and _is_unconditional(loop))

@@ -141,7 +141,7 @@ class _Host:
         reorders = ties.obstacle is None and ties.may_reorder(self.mapper.fast)
         swapped = reductions.interchanged(loop, self.facts)
         chunks = reductions.in_chunks(loop, ties.reductions, self.facts, self.mapper.scalars) if reorders else None
-        if swapped and (not chunks or _is_wide(swapped, self.facts)):
+        if swapped and swapped.count.vars <= self.known and (not chunks or _is_wide(swapped, self.facts)):
             self._parallel(swapped)
         elif chunks:
             self._in_chunks(chunks, loop.label)

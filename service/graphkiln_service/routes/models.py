@@ -35,10 +35,13 @@ class Manifest(BaseModel):
     name: str
     format: str
     cached: bool = Field(description="False only if this request made the compiler run.")
-    symbol: str = Field(description="The function that the object file exports.")
+    symbol: str = Field(
+        description="The function that the object file exports. The names of a GPU's kernels start with it."
+    )
     math: Literal["fast", "strict"]
     target: Target
     arguments: list[Argument] = Field(description="In the order of the C function's `args`.")
+    launch: dict[str, Any] | None = Field(None, description="For a GPU: the plan that launches the PTX's kernels.")
     artifacts: dict[str, str] = Field(description="The path of each artifact, by kind.")
 
 

@@ -65,10 +65,14 @@ class Executor:
         self._regions: dict[int, Region] = {}
         self._residents: dict[int, dict[str, Tensor]] = {}
         libc.keep_freed_memory(_KEPT_SCRATCH)
+        self.greeting = self._start()
+
+    def _start(self) -> Message:
+        config = self._config
         self._pool = native.Pool(config["threads"])
         _import_what_is_imported_lazily()
         memory = config["memory"] + _INTERPRETER_MEMORY + config["threads"] * _THREAD_STACK
-        self.greeting: Message = {"no_seccomp": sandbox.enter(channel.fd, memory)}
+        return {"no_seccomp": sandbox.enter(self._channel.fd, memory)}
 
     def handle(self, job: Message, blob: bytes) -> Reply | None:
         if "detach" in job:
@@ -115,14 +119,20 @@ class Executor:
         for key, start in job["with"]:
             self._add_residents(key, start, parameters, sent)
         tensors, sizes, allocated = parameters.bind(sent, job, space, memory)
-        code, args = kernel.code, [(tensor.address, tensor.size) for tensor in tensors.values()]
-        began = time.perf_counter()
-        outcome = code.call(args, pool=self._pool, threads=job["threads"], memory_limit=memory - allocated)
-        seconds = time.perf_counter() - began
+        args = [(tensor.address, tensor.size) for tensor in tensors.values()]
+        outcome, seconds = self._call(kernel, args, job, memory - allocated)
         if outcome.code:
             raise parameters.fault(outcome, memory)
         spans = self._encode(job["answer"], kernel, {name: tensors[name] for name in results})
         return {"spans": spans, "seconds": seconds, "sizes": sizes.values, "guessed": list(sizes.guessed)}, b""
+
+    def _call(
+        self, kernel: Kernel, args: list[tuple[int, int]], job: Message, memory: int
+    ) -> tuple[native.Outcome, float]:
+        code = kernel.code
+        began = time.perf_counter()
+        outcome = code.call(args, pool=self._pool, threads=job["threads"], memory_limit=memory)
+        return outcome, time.perf_counter() - began
 
     def _add_residents(self, key: int, start: int, parameters: Parameters, sent: dict[str, Tensor]) -> None:
         if key not in self._residents:

@@ -23,7 +23,7 @@ from graphkiln_service.workers.frames import Message
 
 log = logging.getLogger("graphkiln")
 
-_INHERITED = ("PATH", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "HOME", "LD_LIBRARY_PATH")
+_INHERITED = ("PATH", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "HOME", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 _START_TIMEOUT = 120
 _MEMORY_POLL = 0.02
 _MOST_ATTACHED = 256
