@@ -21,3 +21,24 @@ def softmax(x):
 
 
 SOFTMAX = trace("Softmax", "R", "C")
+
+# The cases that have no GPU schedule, each with words that its refusal must hold.
+REFUSED = {
+    "sdfg/binary-search": "returns early",
+    "sdfg/cholesky": "the loop of `i0` turns inside `for i0 in range(_s0)`, which writes A",
+    "sdfg/crc32": "the loop of `_s0` turns",
+    "sdfg/crc32-v0": "the loop of `_s0` turns",
+    "sdfg/for-break-continue": "can end early",
+    "sdfg/for-steps": "may share elements of x",
+    "sdfg/gather-scatter": "may share elements of out",
+    "sdfg/local-aggregates": "only the run can resolve",
+    "sdfg/nussinov-sequential": "may share elements of _docc_ret_0",
+    "sdfg/scalars-only": "`while` loop",
+    "sdfg/seidel-2d": "the loop of `steps` turns",
+    "sdfg/thomas": "may share elements of a temporary",
+    "sdfg/thomas-sequential": "may share elements of a temporary",
+    **dict.fromkeys(
+        ["sdfg/cmath-extra", "sdfg/cmath-f64", "sdfg/haversine-f32", "sdfg/tensor-cmath-tasklet"], "the C library"
+    ),
+}
+SUPPORTED = {name: case for name, case in CASES.items() if name not in REFUSED}

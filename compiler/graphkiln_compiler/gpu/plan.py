@@ -112,7 +112,7 @@ class _Writer:
             _joined("mul", [c] * (c != 1) + sorted(map(self.expression, monomial), key=repr), 1)
             for monomial, c in terms.items()
         ]
-        return _joined("add", sorted(products, key=repr, reverse=True), 0)
+        return _joined("add", sorted(products, key=lambda x: (isinstance(x, int), repr(x))), 0)
 
 
 def _joined(name: str, operands: list[Any], neutral: int) -> Any:
