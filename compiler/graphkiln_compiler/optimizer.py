@@ -18,6 +18,7 @@ from graphkiln_compiler.passes.hoist import hoist
 from graphkiln_compiler.passes.inline import inline
 from graphkiln_compiler.passes.parallelize import parallelize
 from graphkiln_compiler.passes.place_allocations import place_allocations
+from graphkiln_compiler.passes.refit import assume_no_overflow, stores_indices
 from graphkiln_compiler.passes.prefetch import prefetch
 from graphkiln_compiler.passes.products import expand_products
 from graphkiln_compiler.passes.prune import prune
@@ -42,13 +43,17 @@ class Optimizer:
     def __init__(self, kernel: Kernel, math: str, watch: Watch | None = None, sizes: frozenset[Var] = frozenset()):
         self.source, self.fast, self.watch = kernel, math == "fast", watch
         self.facts = Facts(Arguments(kernel, sizes))
+        self.refits = False
         mark_pointers(kernel.body)
         # The fallback branches off here, before anything is assumed.
         self.body = self.plain = self.tidy(expand_products(kernel.body, self.fast))
         self.record("simplify", self.body)
 
     def tidy(self, block: Block) -> Block:
-        return prune(simplify(block, self.facts.arguments.vars), self.facts)
+        block = simplify(block, self.facts.arguments.vars)
+        if self.refits:
+            assume_no_overflow(block, self.facts)
+        return prune(block, self.facts)
 
     def record(self, name: str, body: Block) -> None:
         self.body = body
@@ -69,6 +74,7 @@ class Optimizer:
         # Guards come ahead of fusion, which shrinks and removes the allocations that they measure against.
         # They also assume that loops are not empty, after which there is more to prune even if nothing changed.
         guarded = guard(self.body, facts, self.source.extents)
+        self.refits = stores_indices(guarded)
         self.record("guard", self.tidy(guarded) if facts.arguments.assumptions or guarded != self.body else guarded)
         self.step("find products", find_products(self.body, facts) if fast else self.body)
         self.step("fuse", fuse(self.body, facts, fast))

@@ -132,3 +132,47 @@ def test_an_empty_tail_loop_needs_no_fallback():
     arguments = {"x": numbers(64), "out": np.zeros(64, np.float32), "n": 64}
     interpreter.run(Kernel("k", kernel.params, kernel.body, assumptions=kernel.assumptions), arguments)
     np.testing.assert_equal(arguments["out"], arguments["x"])
+
+
+def test_an_inlined_row_whose_offset_wraps_reads_inside_its_source():
+    (x, out), (picks,), (m, n), b = buffers("x out"), buffers("picks", I64), scalars("m n"), Builder()
+    t = b.alloc(F32, m * n)
+    with b.loops((m, n)) as (i, j):
+        b.store(Load(t, i * n + j), Load(x, j * m + i))
+    with b.loop(m) as i:
+        row = b.index(Load(picks, i))
+        with b.loop(n) as j:
+            b.store(Load(out, i * n + j), Load(t, row * n + j))
+    kernel = kernel_of(b, x, out, picks, m, n)
+    arguments = {"x": numbers(128), "out": numbers(128), "picks": np.array([1 << 58, 1]), "m": 2, "n": 64}
+    found = outcome(call_native, kernel, arguments)
+    if found is not Fault.OUT_OF_BOUNDS:
+        np.testing.assert_equal(found, outcome(interpreter.run, kernel, arguments))
+
+
+def test_a_product_whose_size_wraps_is_a_fault():
+    (w, out), (sizes,), (n,), b = buffers("w out"), buffers("sizes", I64), scalars("n"), Builder()
+    m = b.index(Load(sizes, ZERO))
+    a, c = b.alloc(F32, m * n), b.alloc(F32, m * n)
+    b.add(MatMul(*(Matrix(x, ZERO, n, ONE) for x in (c, a, w)), m - 1, n, n, const(F32, 1), const(F32, 0)))
+    with b.loop(m) as i:
+        b.store(Load(out, ZERO), Load(c, i * n), "add")
+    arguments = {"w": numbers(1), "out": numbers(1), "sizes": np.array([I64.lowest]), "n": 1}
+    assert outcome(call_native, kernel_of(b, w, out, sizes, n), arguments) is Fault.OUT_OF_BOUNDS
+
+
+def test_a_hash_that_wraps_may_have_a_negative_remainder():
+    (x, out), (n,), b = buffers("x out"), scalars("n"), Builder()
+    hashes = b.alloc(I64, n)
+    with b.loop(n) as i:
+        b.store(Load(hashes, i), i * i * i * 2_000_000_011)
+    with b.loop(n) as i:
+        slot = b.index(op("rem", Load(hashes, i), index(4)))
+        b.store(Load(out, 4 * i + slot), Load(x, i))
+    t = b.alloc(F32, 4 * n)
+    with b.loop(n) as i:
+        slot = b.index(op("rem", Load(hashes, i), index(4)))
+        b.store(Load(t, 4 * i + slot), Load(x, i))
+        with b.loop(4) as j:
+            b.store(Load(out, 4 * i + j), Load(t, 4 * i + j), "add")
+    assert_agrees(kernel_of(b, x, out, n), x=numbers(2000), out=numbers(8000), n=2000)

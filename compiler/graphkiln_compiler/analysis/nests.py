@@ -19,6 +19,8 @@ class Tiling:
 
     def solve(self, at: Index, facts: Facts) -> dict[Var, Index] | None:
         """The iteration that visits `at`, which must be in range."""
+        if len(self.digits) > 1 and not facts.is_tame(at):
+            return None  # it may be in range only after wrapping, and then its digits are not
         values = {}
         for var, count in self.digits[:-1]:
             if (parts := facts.split(at, count) or _assume_split(at, count, facts)) is None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from graphkiln_compiler.analysis.effects import effects
-from graphkiln_compiler.codegen import access, allocation, streaming
+from graphkiln_compiler.codegen import access, allocation, checks, streaming
 from graphkiln_compiler.codegen.frame import Frame, Value, new_frame
 from graphkiln_compiler.codegen.text import suffix, value_type
 from graphkiln_compiler.codegen.values import evaluate, integer, operate
@@ -80,7 +80,7 @@ def spread(f: Frame, loop: For, count: str, write: WriteRange) -> None:
 
 def multiply(f: Frame, s: MatMul, epilogue: For | None, write: WriteBlock) -> None:
     dtype = s.c.buffer.dtype
-    fields = [("i64", evaluate(f, size).text) for size in (s.m, s.n, s.k)]
+    fields = [("i64", checks.loop_count(f, size).text) for size in (s.m, s.n, s.k)]
     for x in (s.a, s.b, s.c):
         fields.append(("ptr", access.element(f, dtype, access.base_of(f, x.buffer), evaluate(f, x.offset).text)))
         fields += [("i64", evaluate(f, stride).text) for stride in (x.row_stride, x.column_stride)]
