@@ -2,6 +2,8 @@ import pytest
 
 from tests.support.servers import Redis, Server
 
+pytest.register_assert_rewrite("tests.service.calls")
+
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):

@@ -18,10 +18,10 @@ from graphkiln_compiler.passes.hoist import hoist
 from graphkiln_compiler.passes.inline import inline
 from graphkiln_compiler.passes.parallelize import parallelize
 from graphkiln_compiler.passes.place_allocations import place_allocations
-from graphkiln_compiler.passes.refit import assume_no_overflow, stores_indices
 from graphkiln_compiler.passes.prefetch import prefetch
 from graphkiln_compiler.passes.products import expand_products
 from graphkiln_compiler.passes.prune import prune
+from graphkiln_compiler.passes.refit import assume_no_overflow, stores_indices
 from graphkiln_compiler.passes.reshape_loops import reshape_loops
 from graphkiln_compiler.passes.reuse import reuse
 from graphkiln_compiler.passes.row_blocks import block_rows

@@ -5,8 +5,6 @@ import pytest
 
 from tests.support.servers import Redis, Server
 
-pytest.register_assert_rewrite("tests.service.calls")
-
 
 @pytest.fixture(scope="package")
 def cluster(tmp_path_factory):
