@@ -78,6 +78,14 @@ def test_dtypes_are_promoted_as_in_numpy():
     assert_like_numpy(lambda x: x + x, normal(3, 4, dtype=gk.bfloat16))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, gk.bfloat16])
+def test_a_comparison_sees_16_bit_values_as_they_would_be_stored(dtype):
+    def compare(x):
+        return x == 0.1, x >= 0.2, x > 0.3, x != 0.3, np.maximum(x, x * 0 + 0.25) * 3 == x * 3, np.isinf(x * 4)
+
+    assert_like_numpy(compare, np.array([0.1, 0.2, 0.3, 30000], dtype))
+
+
 def updates(x, y, row):
     alias, flipped, before = x, x.T, x.copy()
     x += y

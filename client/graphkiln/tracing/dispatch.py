@@ -11,7 +11,7 @@ import numpy as np
 from graphkiln.errors import TraceError
 from graphkiln.tracing import functions
 from graphkiln.tracing.algebra import Axis, elementwise, filled, is_number, matmul, reduce, store, tensors
-from graphkiln.tracing.nodes import BOOL
+from graphkiln.tracing.nodes import BOOL, F32
 from graphkiln.tracing.tensor import Tensor
 
 _HIGHEST_POWER = 64
@@ -32,7 +32,12 @@ def _arithmetic(op: str, with_right: str, with_left: str, on_masks: str | None, 
 
 
 def _compare(op: str, a: Any, b: Any) -> Tensor:
-    return elementwise(op, a, b, dtype=BOOL)
+    """Unrounded, a float16 would never equal the 0.1 that it was made from."""
+    return elementwise(op, *map(_rounded, tensors(a, b)), dtype=BOOL)
+
+
+def _rounded(x: Tensor) -> Tensor:
+    return x if x.dtype in (F32, BOOL) or x._read().dtype is x.dtype else functions.cast(x, x.dtype)
 
 
 def _or_equal(op: str, a: Any, b: Any) -> Tensor:

@@ -86,7 +86,7 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
 
 
 def cast(x: Operand, dtype: Any) -> Tensor:
-    """Rounds to `dtype`. Nothing else does, until a result is written."""
+    """Rounds to `dtype`. Only a comparison does so too, until a result is written."""
     (source,) = tensors(x)
     wanted = checked_dtype(dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype), "the dtype to cast to")
     if wanted == BOOL:
