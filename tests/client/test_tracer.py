@@ -1,5 +1,7 @@
 import collections
+import copy
 import math
+import operator
 import random
 import threading
 
@@ -106,9 +108,35 @@ def write_only(x, y, row):
     np.multiply(x.T, row, out=y)
 
 
-@pytest.mark.parametrize("function", [updates, swap, write_only])
+def copies(x, y, row):
+    flat, shallow, deep, same = x.T[None].reshape(-1), copy.copy(x.T), copy.deepcopy(x), x.T.T.reshape(-1)
+    x += y
+    shallow *= 2
+    return flat * 1, shallow, deep, same * 1
+
+
+def scalars(x, y, row):
+    total = first = x.sum()
+    total += row
+    boxed, chosen, zeros = first[None], np.where(first > 0, first, 1), np.zeros_like(first)
+    aliases = [boxed, chosen, zeros, chosen[()], +chosen, first]
+    for value in aliases:
+        value += 1
+    return total, *[value * 1 for value in aliases]
+
+
+@pytest.mark.parametrize("function", [updates, swap, write_only, copies, scalars])
 def test_updates_reach_views_and_the_callers_arrays(function):
     assert_like_numpy(function, normal(4, 4), normal(4, 4, seed=1), normal(4))
+
+
+def test_a_scalar_argument_is_rebound_and_a_0d_array_is_updated():
+    def decay(rate, steps):
+        rate *= 0.5
+        steps += 1
+        return rate
+
+    assert_like_numpy(decay, np.float32(3), np.array(2, np.float32))
 
 
 def test_an_updated_argument_is_returned_as_itself_even_if_strided():
@@ -138,13 +166,13 @@ def random_program(seed):
     shapes = [[choose.choice([1, size, size]) for size in sizes[choose.randrange(4) :]] for _ in range(3)]
     steps = ["a + b", "a * b", "a @ b", "a.T", "a[None]", "a[..., None]", "a.sum(-1)", "a.max(0)", "a.mean()"]
     steps += ["a.sum(-1, keepdims=True)", "np.where(a > 0, b, 1)", "np.add(a, b, out=a)", "a.reshape(-1)"]
-    steps += ["(np.copyto(a, b), a)[1]", "np.squeeze(a)"]
+    steps += ["(np.copyto(a, b), a)[1]", "np.squeeze(a)", "operator.iadd(a, b)"]
     arrays = [normal(*shape, seed=index) for index, shape in enumerate(shapes)]
     values, program = [array.copy() for array in arrays], []
     for _ in range(6):
         step = choose.choice(steps), choose.randrange(len(values)), choose.randrange(len(values))
         try:
-            values.append(np.asarray(eval(step[0], {"np": np, "a": values[step[1]], "b": values[step[2]]})))
+            values.append(eval(step[0], {"np": np, "operator": operator, "a": values[step[1]], "b": values[step[2]]}))
             program.append(step)
         except (ValueError, TypeError):
             continue
@@ -152,8 +180,7 @@ def random_program(seed):
     def function(*values):
         values = list(values)
         for text, a, b in program:
-            value = eval(text, {"np": np, "a": values[a], "b": values[b]})
-            values.append(value if isinstance(value, gk.Tensor) else np.asarray(value))
+            values.append(eval(text, {"np": np, "operator": operator, "a": values[a], "b": values[b]}))
         return tuple(value * 1 for value in values)
 
     return function, arrays
@@ -248,6 +275,7 @@ def test_a_captured_array_is_read_when_it_is_used():
         (lambda x: gk.rms_norm(x, eps=0), "above 0"),
         (lambda x: gk.clamp(x, x), "Python number"),
         (lambda x: np.add(x, 1, out=normal(2, 3, 4)), "Pass the array in"),
+        (lambda x: gk.store(x.sum(), 1), "Pass a 0-d array"),
         (lambda x: x, "computes nothing"),
     ],
 )

@@ -158,6 +158,8 @@ def store(target: Any, value: Operand) -> Tensor:
     """Writes over a tensor, and so over every view of it."""
     if not isinstance(target, Tensor):
         raise TraceError("only the function's own arguments can be written to. Pass the array in, or write `a = a + x`")
+    if target._is_scalar:
+        raise TraceError("a NumPy scalar can't be written to. Pass a 0-d array, or write `a = a + x`")
     source = tensors(target, value)[1]
     if target.dtype == BOOL and not (source.dtype == BOOL and (not is_number(value) or value in (0, 1))):
         raise TraceError("only a mask can be written into a bool array. Write `x != 0`")

@@ -84,7 +84,7 @@ _UFUNCS: dict[str, Callable[..., Tensor]] = {
     "power": _power,
     "square": lambda x: _power(x, 2),
     "reciprocal": lambda x: _power(x, -1),
-    "positive": Tensor.copy,
+    "positive": lambda x: x.copy()._as_scalar(not x.shape),
     "negative": partial(elementwise, "Neg"),
     "absolute": partial(elementwise, "Abs"),
     "fabs": partial(elementwise, "Abs"),
@@ -163,7 +163,7 @@ def _transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
 
 
 def _full_like(a: Tensor, fill_value: Any, dtype: Any = None) -> Tensor:
-    return functions.cast(store(functions.cast(a, np.float32), fill_value), a.dtype if dtype is None else dtype)
+    return functions.cast(store(functions.cast(a[...], np.float32), fill_value), a.dtype if dtype is None else dtype)
 
 
 def _reshaped_as(numpy_function: Callable[..., Any], a: Tensor, axis: Axis = None) -> Tensor:
@@ -187,7 +187,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "expand_dims": partial(_reshaped_as, np.expand_dims),
     "squeeze": partial(_reshaped_as, np.squeeze),
     "astype": functions.cast,
-    "copy": Tensor.copy,
+    "copy": lambda a: a[...].copy(),
     "copyto": store,
     "full_like": _full_like,
     "zeros_like": lambda a, dtype=None: _full_like(a, 0, dtype),

@@ -82,7 +82,8 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
     operands = tensors(condition, a, b)
     choices = zip((a, b), operands[1:], strict=True)
     is_mask = all(isinstance(x, bool) if algebra.is_number(x) else t.dtype == BOOL for x, t in choices)
-    return elementwise("Where", *operands, dtype=BOOL if is_mask else algebra.promoted((a, b), operands[1:]))
+    dtype = BOOL if is_mask else algebra.promoted((a, b), operands[1:])
+    return elementwise("Where", *operands, dtype=dtype)._as_scalar(False)
 
 
 def cast(x: Operand, dtype: Any) -> Tensor:
@@ -90,9 +91,11 @@ def cast(x: Operand, dtype: Any) -> Tensor:
     (source,) = tensors(x)
     wanted = checked_dtype(dtype_named(dtype) if isinstance(dtype, str) else np.dtype(dtype), "the dtype to cast to")
     if wanted == BOOL:
-        return elementwise("Where", source, 1, 0, dtype=BOOL)
-    node = source._read()
-    return Tensor(source._trace, Node("Cast", (node,), node.matrix, dtype=wanted), source.shape, wanted)
+        result = elementwise("Where", source, 1, 0, dtype=BOOL)
+    else:
+        node = source._read()
+        result = Tensor(source._trace, Node("Cast", (node,), node.matrix, dtype=wanted), source.shape, wanted)
+    return result._as_scalar(source._is_scalar)
 
 
 def rms_norm(x: Operand, gamma: Operand | None = None, eps: float = 1e-5) -> Tensor:

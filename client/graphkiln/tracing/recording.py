@@ -102,11 +102,8 @@ class Recording:
         if id(value) not in self._arguments:  # an array that is passed twice is one tensor, as it is one in NumPy
             array = np.asanyarray(value)
             node = self._trace.input(name, array)
-            self._arguments[id(value)] = (
-                Tensor(self._trace, node, array.shape, checked_dtype(array.dtype, name)),
-                node,
-                value,
-            )
+            tensor = Tensor(self._trace, node, array.shape, checked_dtype(array.dtype, name))
+            self._arguments[id(value)] = tensor._as_scalar(isinstance(value, np.generic)), node, value
         return self._arguments[id(value)][0]
 
     def _find_updates(self) -> None:

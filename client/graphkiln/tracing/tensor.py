@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,10 +15,16 @@ from graphkiln.tracing.nodes import DType, Node, Shape, Trace, arranged, transpo
 _ALL = slice(None)
 
 
+def _in_place(name: str) -> Callable[[Tensor, Any], Any]:
+    """A NumPy scalar can't change: Python takes `total += x` for `total = total + x`."""
+    update = getattr(NDArrayOperatorsMixin, name)
+    return lambda self, other: NotImplemented if self._is_scalar else update(self, other)
+
+
 class Tensor(NDArrayOperatorsMixin):
     """A shape and a dtype with no data. Its operators and methods are NumPy's, and record what they would compute."""
 
-    __slots__ = ("_base", "_flipped", "_trace", "_value", "dtype", "shape")
+    __slots__ = ("_base", "_flipped", "_is_scalar", "_trace", "_value", "dtype", "shape")
 
     def __init__(self, trace: Trace, value: Node, shape: Shape, dtype: DType) -> None:
         self.shape = shape
@@ -26,6 +33,11 @@ class Tensor(NDArrayOperatorsMixin):
         self._value = value  # its elements in C order, as a matrix of any shape; in a view, only as they first were
         self._base: Tensor | None = None
         self._flipped = False
+        self._is_scalar = not shape  # as most of NumPy's 0-d results are; those that are arrays say so
+
+    __iadd__, __isub__, __imul__ = _in_place("__iadd__"), _in_place("__isub__"), _in_place("__imul__")
+    __itruediv__, __ipow__ = _in_place("__itruediv__"), _in_place("__ipow__")
+    __iand__, __ior__, __ixor__ = _in_place("__iand__"), _in_place("__ior__"), _in_place("__ixor__")
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}{list(self.shape)})"
@@ -52,11 +64,17 @@ class Tensor(NDArrayOperatorsMixin):
     def reshape(self, *shape: Any) -> Tensor:
         # NumPy works out the -1 and words the errors, on an array that takes no memory.
         new = np.broadcast_to(0, self.shape).reshape(*shape).shape
-        is_copied = self._flipped and [n for n in new if n != 1] != [n for n in self.shape if n != 1]
+        is_copied = self._is_transposed() and [n for n in new if n != 1] != [n for n in self.shape if n != 1]
         return (self.copy() if is_copied else self)._view(new)
 
     def copy(self) -> Tensor:
-        return Tensor(self._trace, self._read(), self.shape, self.dtype)
+        return Tensor(self._trace, self._read(), self.shape, self.dtype)._as_scalar(self._is_scalar)
+
+    def __copy__(self) -> Tensor:
+        return self.copy()
+
+    def __deepcopy__(self, _: object) -> Tensor:
+        return self.copy()
 
     def astype(self, dtype: Any) -> Tensor:
         return _call("astype", self, dtype)
@@ -94,10 +112,14 @@ class Tensor(NDArrayOperatorsMixin):
                 raise TraceError("a trace can't index with a mask. Write gk.where(mask, a, b)")
             if not (part is None or part is ... or (isinstance(part, slice) and part == _ALL)):
                 raise TraceError("a trace indexes only with `:`, `...` and None. Slice the array before the call")
-        return self._view(np.broadcast_to(0, self.shape)[key].shape)
+        selected = np.broadcast_to(0, self.shape)[key]
+        if isinstance(selected, np.generic):
+            return self.copy()._as_scalar(True)
+        return self._view(selected.shape)._as_scalar(False)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        _call("copyto", self[key], value)
+        selected = self[key]
+        _call("copyto", selected if self.shape else self, value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Tensor:
         from graphkiln.tracing import dispatch  # which imports this module
@@ -123,8 +145,16 @@ class Tensor(NDArrayOperatorsMixin):
 
     def _view(self, shape: Shape, flipped: bool = False) -> Tensor:
         view = Tensor(self._trace, self._value, shape, self.dtype)
-        view._base, view._flipped = self, flipped
-        return view
+        view._base, view._flipped = self.copy() if self._is_scalar else self, flipped
+        return view._as_scalar(self._is_scalar and not shape)
+
+    def _as_scalar(self, is_scalar: bool) -> Tensor:
+        self._is_scalar = is_scalar
+        return self
+
+    def _is_transposed(self) -> bool:
+        """Whether its elements lie in another order than its base's."""
+        return self._base is not None and self._base._is_transposed() != (self._flipped and 1 not in self.shape)
 
     def _read(self) -> Node:
         if self._base is None:
