@@ -108,6 +108,12 @@ def write_only(x, y, row):
     np.multiply(x.T, row, out=y)
 
 
+def read_then_overwrite(x, y, row):
+    before = y * 2
+    y[...] = x * 3
+    return before
+
+
 def copies(x, y, row):
     flat, shallow, deep, same = x.T[None].reshape(-1), copy.copy(x.T), copy.deepcopy(x), x.T.T.reshape(-1)
     x += y
@@ -125,7 +131,7 @@ def scalars(x, y, row):
     return total, *[value * 1 for value in aliases]
 
 
-@pytest.mark.parametrize("function", [updates, swap, write_only, copies, scalars])
+@pytest.mark.parametrize("function", [updates, swap, write_only, read_then_overwrite, copies, scalars])
 def test_updates_reach_views_and_the_callers_arrays(function):
     assert_like_numpy(function, normal(4, 4), normal(4, 4, seed=1), normal(4))
 

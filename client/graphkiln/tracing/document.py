@@ -120,8 +120,10 @@ def _with_outputs(entries: dict[Node, dict[str, Any]], outputs: Sequence[Output]
     dtypes = {node.dtype for node in entries if node.dtype is not None}
     for output in outputs:
         entry = entries[output.node]
+        is_taken = "name" in entry or "is_inplace" in entry
+        precedes_target = output.over in entries and entry["id"] < entries[output.over]["id"]
         # The format infers dtypes by another rule than NumPy. Where they could differ, a Copy states ours.
-        if dtypes != {output.dtype} or "name" in entry or "is_inplace" in entry:
+        if dtypes != {output.dtype} or is_taken or precedes_target:
             entry = {"id": len(listed), "op": "Copy", "inputs": [entry["id"]], "dtype": DTYPE_NAMES[output.dtype.name]}
             listed.append(entry)
         if output.over in entries:
