@@ -23,7 +23,7 @@ EXPRESSIONS = [
     "np.maximum(x, 0), np.minimum(x, y), np.clip(x, -1, 1), x.clip(max=y), np.where(x > y, x, -math.inf)",
     "x.sum(), x.sum(-1), x.mean(-1, keepdims=True), np.max(x, axis=-1), x.min(), np.var(y, -1), y.std(ddof=1)",
     "x - x.max(-1)[..., None], np.expand_dims(y.sum(-1), -1) * x, y.reshape(-1, y.shape[-1]) / len(y)",
-    "np.zeros_like(x), np.ones_like(x) + y, np.full_like(x, 3), x.astype(np.float16), x.copy(), x, y, y",
+    "np.zeros_like(x), np.ones_like(x) + y, np.full_like(x, 3), x.astype(np.float16), x.squeeze(), x.copy(), x, y, y",
 ]
 
 
@@ -270,6 +270,10 @@ def test_a_captured_array_is_read_when_it_is_used():
         (lambda x: np.cumsum(x), "no op for np.cumsum"),
         (lambda x: np.sum(x, dtype=np.float64), "np.sum takes only"),
         (lambda x: np.add(x, x, where=x > 0), "gk.where"),
+        (lambda x: x.sum(dtype=np.float64), "np.sum takes only"),
+        (lambda x: x.astype(np.float16, copy=False), "np.astype takes only"),
+        (lambda x: x.argmax(), "no `.argmax`"),
+        (lambda x: x.flatten(), ".reshape(-1)"),
         (lambda x: x**x, "np.exp(y * np.log(x))"),
         (lambda x: x > 0 & x, "parentheses"),
         (lambda x: x + np.ones(4), ".astype(np.float32)"),

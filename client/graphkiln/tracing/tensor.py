@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -13,6 +13,10 @@ from graphkiln.errors import TraceError
 from graphkiln.tracing.nodes import DType, Node, Shape, Trace, arranged, transposed
 
 _ALL = slice(None)
+
+
+class _NoAttribute(TraceError, AttributeError):
+    """Both, so that `hasattr` still works."""
 
 
 def _in_place(name: str) -> Callable[[Tensor, Any], Any]:
@@ -76,35 +80,44 @@ class Tensor(NDArrayOperatorsMixin):
     def __deepcopy__(self, _: object) -> Tensor:
         return self.copy()
 
-    def astype(self, dtype: Any) -> Tensor:
-        return _call("astype", self, dtype)
+    def astype(self, dtype: Any, **options: Any) -> Tensor:
+        return _call("astype", self, dtype, **options)
 
-    def sum(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-        return _call("sum", self, axis, keepdims=keepdims)
+    def sum(self, axis: Any = None, *, keepdims: bool = False, **options: Any) -> Tensor:
+        return _call("sum", self, axis, keepdims=keepdims, **options)
 
-    def mean(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-        return _call("mean", self, axis, keepdims=keepdims)
+    def mean(self, axis: Any = None, *, keepdims: bool = False, **options: Any) -> Tensor:
+        return _call("mean", self, axis, keepdims=keepdims, **options)
 
-    def max(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-        return _call("max", self, axis, keepdims=keepdims)
+    def max(self, axis: Any = None, *, keepdims: bool = False, **options: Any) -> Tensor:
+        return _call("max", self, axis, keepdims=keepdims, **options)
 
-    def min(self, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-        return _call("min", self, axis, keepdims=keepdims)
+    def min(self, axis: Any = None, *, keepdims: bool = False, **options: Any) -> Tensor:
+        return _call("min", self, axis, keepdims=keepdims, **options)
 
-    def var(self, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
-        return _call("var", self, axis, ddof=ddof, keepdims=keepdims)
+    def var(self, axis: Any = None, *, ddof: int = 0, keepdims: bool = False, **options: Any) -> Tensor:
+        return _call("var", self, axis, ddof=ddof, keepdims=keepdims, **options)
 
-    def std(self, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
-        return _call("std", self, axis, ddof=ddof, keepdims=keepdims)
+    def std(self, axis: Any = None, *, ddof: int = 0, keepdims: bool = False, **options: Any) -> Tensor:
+        return _call("std", self, axis, ddof=ddof, keepdims=keepdims, **options)
 
-    def clip(self, min: Any = None, max: Any = None) -> Tensor:
-        return _call("clip", self, min, max)
+    def clip(self, min: Any = None, max: Any = None, **options: Any) -> Tensor:
+        return _call("clip", self, min, max, **options)
 
     def dot(self, other: Any) -> Tensor:
         return _call("dot", self, other)
 
     def transpose(self, *axes: Any) -> Tensor:
         return _call("transpose", self, (axes[0] if len(axes) == 1 else axes) or None)
+
+    def squeeze(self, axis: Any = None) -> Tensor:
+        return _call("squeeze", self, axis)
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattr__(self, name: str) -> NoReturn:
+            advice = "Write .reshape(-1)" if name in ("ravel", "flatten") else "Compute it outside the function"
+            raise _NoAttribute(f"a traced tensor has no `.{name}`. {advice}")
 
     def __getitem__(self, key: Any) -> Tensor:
         for part in key if isinstance(key, tuple) else (key,):
