@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,18 @@ def test_compile_writes_what_the_name_asks_for(graphkiln):
     assert "define " in Path("old.ll").read_text()
     assert graphkiln("compile", "-", "--emit", "dot", stdin=SOFTMAX.read_text()).stdout.startswith("digraph")
     assert "the graph itself" in graphkiln("compile", "g.json.gz", "-o", "g.json.gz", code=1).stderr
+
+
+def test_compile_for_a_gpu_writes_ptx(graphkiln):
+    graphkiln("compile", SOFTMAX, "--target", "cuda-sm80")
+    assert ".target sm_80" in Path("softmax.trace.ptx").read_text()
+
+
+def test_no_header_is_written_beside_a_device_or_a_folder(graphkiln):
+    Path("sink").symlink_to(os.devnull)
+    graphkiln("compile", SOFTMAX, "-o", "sink")
+    assert graphkiln("compile", SOFTMAX, "-o", ".", code=1).stderr == "error: .: Is a directory\n"
+    assert not list(Path().glob("*.h"))
 
 
 def test_show(graphkiln):

@@ -70,15 +70,17 @@ def _pairs(option: str, words: Sequence[str] | None) -> dict[str, str]:
 
 def compile_graph(source: Source, output: Path | None, emit: str | None) -> None:
     with _compiled(source) as kernel:
-        kind = emit or _KINDS.get(output.suffix.lower() if output else "", "object")
-        if output is None and kind == "object":
-            output = Path(f"{source.stem}.o")
+        code_kind, suffix = ("ptx", ".ptx") if "ptx" in kernel.manifest["artifacts"] else ("object", ".o")
+        if output is None and emit in (None, "object"):
+            output = Path(source.stem + suffix)
+        kind = emit or _KINDS.get(output.suffix.lower() if output else "", code_kind)
         if output is None or str(output) == "-":
             sys.stdout.buffer.write(kernel.artifact(kind))
             return
         if output.resolve() == Path(source.path).resolve():
             raise InputError(f"{output} is the graph itself; give -o another file")
-        if kind == "object" and emit is None:
+        # A header has no place beside /dev/null, a pipe or a folder.
+        if kind == "object" and emit is None and (output.is_file() or not output.exists()):
             code, header = kernel.save(output)
             console().print(printable(f"wrote {code} and {header}, with the function {kernel.symbol}"))
         else:
