@@ -5,7 +5,6 @@ import functools
 import inspect
 import json
 from collections.abc import Callable
-from types import MethodType
 from typing import Any, Self
 
 import numpy as np
@@ -30,6 +29,7 @@ class Function:
         self._function = function
         self._signature = self._unbound = inspect.signature(function)
         self._connection = connection
+        self._instance: tuple[object, ...] = ()  # a method's `self`
         self._bound: dict[str, Any] = {}
         self._frozen: set[int] = set()  # the ids of the arrays in `_bound`
         self._residents: dict[tuple[tuple[str, int], ...], Resident] = {}
@@ -40,8 +40,13 @@ class Function:
 
         self._compile = compile
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """Not a MethodType, whose `bind`, `graph` and `kernel` would lose the instance."""
+        if instance is None or self._instance:
+            return self
+        method = copy.copy(self)
+        method._instance = (instance,)
+        return method
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = self._arguments(args, kwargs)
@@ -80,7 +85,11 @@ class Function:
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         call = self._signature.bind_partial()
-        call.arguments.update(self._unbound.bind(*args, **kwargs).arguments | self._bound)
+        named = self._signature.parameters
+        # What was bound under another name than a parameter's belongs in the function's **kwargs.
+        extra = {name: value for name, value in self._bound.items() if name not in named}
+        call.arguments.update(self._unbound.bind(*self._instance, *args, **kwargs, **extra).arguments)
+        call.arguments.update({name: value for name, value in self._bound.items() if name in named})
         call.apply_defaults()
         return call
 

@@ -140,6 +140,20 @@ def test_jit_methods_nest_and_see_changed_attributes(client):
         assert x.tolist() == [expected] * 2
 
 
+def test_bind_keeps_a_methods_instance_and_reaches_kwargs(client):
+    class Layer:
+        scale = 2
+
+        @client.jit
+        def forward(self, x, w, **extra):
+            return x * w * self.scale + extra.get("bias", 0)
+
+    x, w, bias = normal(2, 3), normal(3), normal(3, seed=1)
+    bound = Layer().forward.bind(w=w, bias=bias)
+    assert_same(bound(x), x * w * 2 + bias)
+    assert bound.graph(x) == Layer().forward.graph(x, w, bias=bias)
+
+
 def test_threads_share_a_function(client):
     scaled = client.jit(lambda x, k: x * k).bind(x=np.ones((2, 3), np.float32))
     with ThreadPoolExecutor(4) as pool:
