@@ -4,6 +4,7 @@ import io
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -262,6 +263,14 @@ def test_it_must_be_clear_what_to_run(server, plus_one):
     refused(post("/execute", content=b"", headers=SAFETENSORS), 422, "invalid-arguments", "kernel")
     refused(post("/execute", data={"x": "1"}), 400, "malformed", "Content-Type")
     refused(post("/execute", json={"kernel": "0" * 64}), 404, "kernel-not-found")
+
+
+def test_an_id_may_come_with_the_options_that_made_it(server):
+    options = {"math": "strict", "dims.x": "_s0,_s1"}
+    graph = (Path(__file__).parents[2] / "examples" / "softmax.sdfg.json").read_bytes()
+    kernel = compile_graph(server, graph, **options)["id"]
+    assert run(server, kernel, {"x": X[:, :1].copy()}, options)["_docc_ret_0"].tolist() == [[1], [1]]
+    refused(post_arrays(server, kernel, {"x": X}, {"dims.x": "_s1,_s0"}), 422, "invalid-arguments", "`dims`")
 
 
 def test_faults_of_the_kernel(server):

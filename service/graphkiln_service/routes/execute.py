@@ -113,7 +113,10 @@ async def _kernel_in_body(service: Service, upload: Upload, options: ExecuteQuer
 async def _compiled(service: Service, id: str, options: ExecuteQuery) -> Kernel:
     kernel = await service.kernels.get(id)
     manifest = kernel.record.manifest
-    settled = {"format": manifest["format"], "target": manifest["target"]["name"], "math": manifest["math"], "dims": {}}
+    settled = {"format": manifest["format"], "target": manifest["target"]["name"], "math": manifest["math"]}
+    if options.dims:
+        shapes = {a["name"]: list(map(str, a["shape"])) for a in manifest["arguments"] if a["shape"] is not None}
+        settled["dims"] = {name: shapes.get(name) for name in options.dims}
     for name in options.model_fields_set & settled.keys():
         if getattr(options, name) != settled[name]:
             raise invalid(f"`{name}` can't change a kernel that is already compiled; send the graph instead of an id")
