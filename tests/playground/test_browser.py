@@ -70,6 +70,9 @@ def test_loops_listings_and_stages(page, server):
     page.get_by_role("tab", name="Assembly").click()
     expect(page.locator("#output")).to_contain_text("ymm")
     expect(page.locator("#output")).not_to_contain_text("zmm")
+    page.select_option("#target", "cuda-sm80")
+    page.get_by_role("tab", name="curl").click()
+    expect(page.locator("#output")).to_contain_text("emit=ptx")
 
 
 def test_names_with_html_stay_text_from_upload_to_result(page, server, tmp_path):

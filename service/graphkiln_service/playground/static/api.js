@@ -81,6 +81,12 @@ export class Kernel {
     }
   }
 
+  /** The artifact that holds the code, and a name for its file. */
+  get code() {
+    const { symbol, artifacts } = this.manifest;
+    return artifacts.object ? { kind: "object", name: `${symbol}.o` } : { kind: "ptx", name: `${symbol}.ptx` };
+  }
+
   artifact(kind) {
     return this.#request(() => `kernels/${this.manifest.id}/${kind}`);
   }

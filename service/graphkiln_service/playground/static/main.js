@@ -158,9 +158,8 @@ async function copyCurl({ currentTarget: button }) {
 }
 
 async function downloadObject() {
-  const { symbol, artifacts } = kernel.manifest;
-  const [kind, suffix] = artifacts.object ? ["object", "o"] : ["ptx", "ptx"];
-  download(`${symbol}.${suffix}`, await (await kernel.artifact(kind)).blob());
+  const { kind, name } = kernel.code;
+  download(name, await (await kernel.artifact(kind)).blob());
 }
 
 editor.onEdit(() => {

@@ -58,10 +58,10 @@ const quoted = (word) => `'${word.replaceAll("'", String.raw`'\''`)}'`;
 export function curlCommand(kernel) {
   const { file } = source;
   const parts = [
-    `curl --fail-with-body ${quoted(new URL(`compile?${kernel.query}&emit=object`, location.href).href)}`,
+    `curl --fail-with-body ${quoted(new URL(`compile?${kernel.query}&emit=${kernel.code.kind}`, location.href).href)}`,
     hasKey() && '-H "Authorization: Bearer $GRAPHKILN_API_KEY"',
     file?.isGzip && "-H 'Content-Encoding: gzip'",
-    `-o ${kernel.manifest.symbol}.o --data-binary ${file ? quoted(`@${file.name}`) : "@- <<'GRAPH'"}`,
+    `-o ${kernel.code.name} --data-binary ${file ? quoted(`@${file.name}`) : "@- <<'GRAPH'"}`,
   ];
   return parts.filter(Boolean).join(" \\\n  ") + (file ? "\n" : `\n${editor.text().trimEnd()}\nGRAPH\n`);
 }
