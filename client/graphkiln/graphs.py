@@ -48,7 +48,7 @@ def serialize(graph: Graph, examples: Sequence[Any]) -> tuple[bytes, Dims]:
 def _bytes_of(graph: object) -> bytes:
     if isinstance(graph, bytes | bytearray | memoryview):
         return bytes(graph)
-    if isinstance(graph, str) and graph.lstrip().startswith("{"):
+    if isinstance(graph, str) and graph.removeprefix("\ufeff").lstrip().startswith("{"):
         return graph.encode()
     if isinstance(graph, str | os.PathLike):
         return Path(graph).read_bytes()

@@ -86,6 +86,10 @@ def test_errors_carry_the_code_and_the_places(client):
     assert "/nodes/1/inputs/0" in str(error)
 
 
+def test_text_read_from_a_file_with_a_byte_order_mark_is_no_path(client):
+    assert client.compile("\ufeff" + SOFTMAX.read_text()).id == client.compile(SOFTMAX).id
+
+
 def test_a_saved_object_links(client, tmp_path):
     kernel = client.compile(SOFTMAX)
     code, header = kernel.save(tmp_path / "softmax.o")
