@@ -177,3 +177,49 @@ def test_a_guarded_write_is_not_counted_to_the_end_of_its_loop():
     with pytest.raises(ArgumentError, match=r"send shape\._docc_ret_0"):
         resolve(text, {"n": 10})
     assert resolve(text, {"n": 10}, {"_docc_ret_0": (10,)}).shapes == {"_docc_ret_0": (10,)}
+
+
+ROW_SUMS = "def f(x):\n    return np.sum(x, axis=1)"
+OUTER = "def f(a, b):\n    return np.outer(a, b)"
+FIRST_ROW = "def f(a, b):\n    return a[0, :] + b"
+
+
+@pytest.mark.parametrize(
+    ("source", "then", "now", "advice"),
+    [
+        (ROW_SUMS, {"x": (6, 1)}, {"x": (3, 3)}, "send _s0"),
+        (ROW_SUMS, {"x": (7, 6, 1)}, {"x": (3, 4, 4)}, "send _s0, _s1"),
+        (ROW_SUMS, {"x": (1, 1)}, {"x": (4, 5)}, "dims.x"),
+        (OUTER, {"a": (6,), "b": (1,)}, {"a": (3,), "b": (3,)}, "send _s0"),
+        (PRODUCT, {"a": (6, 1), "b": (1, 1)}, {"a": (3, 3), "b": (3, 3)}, "send _s0"),
+    ],
+)
+def test_an_axis_traced_at_size_1_cannot_grow(source, then, now, advice):
+    text = traced(source, True, **then)
+    resolve(text, **then)
+    with pytest.raises(ArgumentError, match=f"as if it was traced with shape.*{advice}"):
+        resolve(text, **now)
+
+
+@STAGES
+def test_a_graph_may_read_just_the_first_row(expand):
+    text = traced(FIRST_ROW, expand, a=(7, 13), b=(13,))
+    a, b = np.arange(12.0).reshape(3, 4), np.ones(4)
+    np.testing.assert_array_equal(interpret(text, {"a": a, "b": b})["_docc_ret_0"], a[0] + b)
+
+
+def test_sending_the_sizes_allows_a_first_row_that_the_numbering_cannot_vouch_for():
+    text = traced("def f(b, a):\n    return a[0, :] + b", True, b=(5,), a=(5, 5))
+    with pytest.raises(ArgumentError, match="send _s0"):
+        resolve(text, b=(3,), a=(3, 3))
+    assert resolve(text, {"_s0": 3}, b=(3,), a=(3, 3)).shapes == {"_docc_ret_0": (3,)}
+
+
+def test_a_condition_that_fails_in_the_last_turn_does_not_hide_the_others():
+    source = "def f(a, b):\n    for i in range(a.shape[0]):\n        if i < a.shape[0] - 1:\n            a[i] = b[i]"
+    assert resolve(traced(source, a=(7,), b=(7,)), a=(5,), b=(5,)).values == {"_s0": 5}
+
+
+def test_a_count_that_the_caller_passes_may_cover_part_of_an_array():
+    text = g.graph({"x": "*float64", "n": "int64"}, {"i": "int64"}, g.count("i", "n", g.copy("x[i]", "1.0")))
+    assert interpret(text, {"x": np.zeros((2, 3)), "n": 3})["x"].tolist() == [[1, 1, 1], [0, 0, 0]]

@@ -1,11 +1,14 @@
 """docc's numbering of sizes, and what a graph may have to say against it."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from itertools import islice, product
 from typing import Any
 
 from graphkiln_compiler.sizes.bindings import Bindings, Shape
 from graphkiln_compiler.sizes.formulas import reach, show_shape
+
+_MAX_TRIED = 256
 
 
 def numbering(shapes: Mapping[str, Shape], symbols: Collection[str], scalars: Collection[int]) -> dict[str, int] | None:
@@ -37,8 +40,7 @@ def objection(
                 return f"{start} reads it as {show_shape(layout)}", doubted
         if (walk := evidence["walks"].get(array)) is None:
             continue
-        end = reach(walk["sites"], known.values)
-        covered = end == math.prod(shape)
+        covered = reach(walk["sites"], known.values) == math.prod(shape)
         rows = {math.prod(shape[axis:]) for axis in range(1, len(shape) + 1)}
         # A flat array or a reshaped one is rightly read in other rows than its own, but then to its very end.
         excused = covered and (len(shape) == 1 or (forced and walk["reshaped"]))
@@ -47,10 +49,42 @@ def objection(
             if doubted and math.prod(known.values[name] for name in stride) not in rows:
                 return f"{start} steps through it in rows of {'*'.join(stride)}", doubted
         doubted = [] if covered or forced else [name for name in walk["sizes"] if name not in trusted]
-        if doubted and len(shape) > 1 and end in shape and not (walk["strides"] or walk["reshaped"]):
-            return f"{start} reads it as one row of {', '.join(doubted)}", doubted
         for name in doubted:
             # docc hands out numbers in order, so an array's axes cannot hold a number beyond their position.
             if known.values[name] not in shape and int(name[2:]) < axes_so_far:
                 return f"{start} walks it by {name}", [name]
     return None
+
+
+def outgrown(
+    walks: Mapping[str, Any],
+    shapes: Mapping[str, Shape],
+    values: Mapping[str, int],
+    could_be_traced: Callable[[Mapping[str, Shape]], bool],
+) -> tuple[str, Shape] | None:
+    """An array that may have been traced with an axis missing or of size 1, and its shape then.
+
+    docc builds such an axis into the graph, which goes on to use just the start of a larger upload. So does a graph
+    that means `a[0]`, and only the numbering can tell the two apart.
+    """
+    smaller = {
+        array: found
+        for array, walk in walks.items()
+        if walk["fixed"] and (found := _smaller_shapes(shapes[array], reach(walk["sites"], values)))
+    }
+    for choice in islice(product(*[[*found, shapes[array]] for array, found in smaller.items()]), _MAX_TRIED):
+        changed = {array: shape for array, shape in zip(smaller, choice, strict=True) if shape != shapes[array]}
+        if changed and could_be_traced({**shapes, **changed}):
+            return next(iter(changed.items()))
+    if could_be_traced(shapes):
+        return None
+    return next(((array, found[0]) for array, found in smaller.items() if len(shapes[array]) > 1), None)
+
+
+def _smaller_shapes(shape: Shape, count: int) -> list[Shape]:
+    """The shapes of `count` elements that come from setting some axes to 1, or from dropping them."""
+    if count >= math.prod(shape):
+        return []
+    cuts = islice(product(*[dict.fromkeys((1, size)) for size in shape]), _MAX_TRIED)
+    kept = [cut for cut in cuts if math.prod(cut) == count]
+    return kept + [dropped for cut in kept if (dropped := tuple(size for size in cut if size != 1))]

@@ -11,8 +11,8 @@ from typing import Any
 from graphkiln_compiler.errors import ArgumentError
 from graphkiln_compiler.signature import Signature
 from graphkiln_compiler.sizes.bindings import Bindings, Shape
-from graphkiln_compiler.sizes.formulas import evaluate
-from graphkiln_compiler.sizes.guessing import numbering, objection
+from graphkiln_compiler.sizes.formulas import evaluate, show_shape
+from graphkiln_compiler.sizes.guessing import numbering, objection, outgrown
 from graphkiln_compiler.sizes.launch import resolve_launch
 from graphkiln_compiler.sizes.results import result_shape
 
@@ -155,12 +155,44 @@ class Resolver:
             values = ", ".join(f"{name} = {known.values[name]}" for name in dict.fromkeys(doubted))
             wanted = [n for n in self._symbols if n in doubted or (n in guessed and n not in evidence["unused"])]
             raise _ask(f"{reason}, and the uploads suggest {values}; if their shapes are right", wanted)
+        self._refuse_outgrown(evidence, inputs, known, trusted)
         return guessed
+
+    def _refuse_outgrown(
+        self, evidence: Mapping[str, Any], inputs: dict[str, Shape], known: Bindings, trusted: set[str]
+    ) -> None:
+        def could_be_traced(shapes: Mapping[str, Shape]) -> bool:
+            found = self._numbering(evidence, shapes, known)
+            return found is not None and all(known.values[n] == found[n] for n in found if n not in evidence["unused"])
+
+        def doubted(walk: Mapping[str, Any]) -> list[str]:
+            return [name for name in walk["sizes"] or self._symbols if name not in trusted]
+
+        # A graph with no symbols may be written by hand, and then a vector with room to spare is ordinary.
+        walks = {
+            array: walk
+            for array, walk in evidence["walks"].items()
+            if (doubted(walk) if self._symbols else len(inputs[array]) > 1)
+        }
+        if found := outgrown(walks, inputs, known.values, could_be_traced):
+            array, smaller = found
+            reason = (
+                f"array '{array}' has shape {show_shape(inputs[array])}, but the graph uses only as much of it as if "
+                f"it was traced with shape {show_shape(smaller)}; if that is meant"
+            )
+            if not self._symbols:
+                raise ArgumentError(f"{reason}: declare its shape with dims.{array}")
+            raise _ask(reason, doubted(walks[array]))
+
+    def _numbering(
+        self, evidence: Mapping[str, Any], shapes: Mapping[str, Shape], known: Bindings
+    ) -> dict[str, int] | None:
+        return numbering(shapes, self._symbols, [known.values[name] for name in evidence["scalar_sizes"]])
 
     def _guess(
         self, evidence: Mapping[str, Any], inputs: dict[str, Shape], known: Bindings, unknown: list[str]
     ) -> dict[str, int]:
-        guess = numbering(inputs, self._symbols, [known.values[name] for name in evidence["scalar_sizes"]])
+        guess = self._numbering(evidence, inputs, known)
         if guess is not None and all(known.values.get(name, size) == size for name, size in guess.items()):
             return guess
         if needed := [name for name in unknown if name not in evidence["unused"]]:

@@ -6,7 +6,8 @@
     views         array: the shape of a dense, C-ordered view of it; null for a leading size that may be a prefix's
     layouts       array: shapes that transposed or broadcast views imply; they can only speak against other evidence
     walks         array with neither a declared shape nor a view: the "sizes" that bound its indices, the products of
-                  sizes that are its "strides", the "sites" that access it, and whether a view may have "reshaped" it
+                  sizes that are its "strides", the "sites" that access it, whether sizes alone give them a
+                  "fixed" reach, and whether a view may have "reshaped" it
     results       result: the "shapes" of dense views of it, whether "branches" choose among them, the "sites" that
                   write it, and whether those are "complete", so that they give its exact element count
     unused        sizes that nothing reads
@@ -173,12 +174,27 @@ def _walk(survey: Survey, buffer: Buffer, sizes: list[str], state: State) -> dic
     accesses = survey.accesses[buffer]
     bounds = set().union(*[walked_sizes(survey, access) for access in accesses])
     strides = set().union(*[walked_strides(access, sizes) for access in accesses])
+    sites, complete = _sites(survey, accesses)
     return {
         "sizes": [name for name in sizes if name in bounds],
         "strides": [list(stride) for stride in sorted(strides)[:MAX_FACTS]],
-        "sites": _sites(survey, accesses)[0],
+        "sites": sites,
+        "fixed": complete and all(_has_fixed_reach(site, sizes) for site in sites),
         "reshaped": buffer in state.viewed_by_reference,
     }
+
+
+def _has_fixed_reach(site: Site, sizes: list[str]) -> bool:
+    """Under a condition, a remainder or a triangular loop, the highest index may come in a middle turn."""
+    counts = {name: count for name, count, _ in site["loops"]}
+    sources = {*mentioned(list(counts.values())), *(set(mentioned([site["index"]])) - counts.keys())}
+    return not site["when"] and sources <= set(sizes) and _is_monotonic(site["index"])
+
+
+def _is_monotonic(formula: Formula) -> bool:
+    if not isinstance(formula, list):
+        return True
+    return formula[0] in ("add", "mul", "div") and all(map(_is_monotonic, formula[1:]))
 
 
 def _result(
