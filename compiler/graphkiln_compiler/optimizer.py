@@ -19,7 +19,7 @@ from graphkiln_compiler.passes.inline import inline
 from graphkiln_compiler.passes.parallelize import parallelize
 from graphkiln_compiler.passes.place_allocations import place_allocations
 from graphkiln_compiler.passes.prefetch import prefetch
-from graphkiln_compiler.passes.products import expand_products
+from graphkiln_compiler.passes.products import expand_products, mark_symmetric
 from graphkiln_compiler.passes.prune import prune
 from graphkiln_compiler.passes.refit import assume_no_overflow, stores_indices
 from graphkiln_compiler.passes.reshape_loops import reshape_loops
@@ -93,7 +93,7 @@ class Optimizer:
         self.record("vectorize", vectorize(self.body, facts, target, fast))
         self.record("parallelize", parallelize(join_cube_loops(self.body, facts), facts, target, fast))
         self.record("tile", tile(self.body))
-        self.record("block rows", block_rows(self.body, facts))
+        self.record("block rows", block_rows(mark_symmetric(self.body), facts))
         self.record("prefetch", prefetch(self.body))
 
     def result(self) -> Kernel:

@@ -89,7 +89,7 @@ class _Steps:
         kinds = [self._reduce, self._reduce, self._stencil, self._rowwise, self._nest, self._nest, self._nest]
         kinds += [self._flat, self._update, self._update, self._scalar]
         if not is_large:
-            kinds += [self._matmul, self._enclosed] * 2 + [self._pivots, self._pointers, self._resize]
+            kinds += [self._matmul, self._enclosed] * 2 + [self._pivots, self._pointers, self._resize, self._layers]
         self.kinds = [self._elementwise] * self.rng.randint(0, 3) + self.rng.sample(kinds, self.rng.randint(1, 5))
 
     def write(self):
@@ -196,6 +196,27 @@ class _Steps:
             after = scope.new_temporary(out.axes)
             self._compute(after.view, [out.view, scope.operand(out.axes)])
             scope.note_written(after)
+
+    def _layers(self):
+        """Products and element-wise steps over the same rows. A product may sum over those rows."""
+        scope, rng = self.scope, self.rng
+        rows, dtype = Axis(rng.choice([0, 1])), rng.choice([F32, F64])
+        made = []
+        for _ in range(rng.randint(2, 4)):
+            columns = Axis(rng.choice([0, 1, 2]))
+            if not made or scope.chance(0.4):
+                out = scope.new_temporary(made[-1].axes if made else (rows, columns), dtype)
+                self._compute(out.view, [x.view for x in made[-1:]] + self._operands(out.axes)[:1])
+            elif scope.chance(0.6):
+                out, axes = scope.new_temporary((made[-1].axes[0], columns), dtype), (made[-1].axes[1], columns)
+                core.matmul(self.b, out.view, made[-1].view, scope.window(scope.array_for(axes, dtype), axes))
+            else:
+                left, right = made[-1], rng.choice([x for x in made if x.axes[0] == made[-1].axes[0]])
+                out = scope.new_temporary((left.axes[1], right.axes[1]), dtype)
+                turned = replace(left.view, shape=left.view.shape[::-1], strides=left.view.strides[::-1])
+                core.matmul(self.b, out.view, turned, right.view)
+            made.append(out)
+            scope.note_written(out)
 
     def _spelled_product(self, out, left, right):
         order, counts = self.rng.sample("ijk", 3), dict(zip("ijk", (*out.shape, left.shape[1]), strict=True))

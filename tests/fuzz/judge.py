@@ -23,7 +23,7 @@ from graphkiln_compiler.ir.statements import For, Let
 from graphkiln_compiler.ir.types import Var
 from graphkiln_compiler.ir.verifier import verify
 from graphkiln_compiler.native import LoadedKernel
-from graphkiln_compiler.passes import parallelize, products
+from graphkiln_compiler.passes import parallelize, products, row_blocks
 from tests.fuzz.generator import SIZE_NAMES
 from tests.fuzz.reference import Outcome, Reference, budget, interpret
 from tests.support import kernels
@@ -35,6 +35,11 @@ _EAGER = [
     (parallelize, "_WORTH_THREADS", 1),
     (parallelize, "_CHUNK_WORK", 4),
     (products, "_TINY", 0),
+    (row_blocks, "_SMALL_ROWS", 2),
+    (row_blocks, "_LARGE_ROWS", 3),
+    (row_blocks, "_LARGE_BYTES", 1),
+    (row_blocks, "_LEAST_BLOCKS", 3),
+    (row_blocks, "_MOST_PACKED", 256),
     (streaming, "STREAM_ABOVE", 0),
 ]
 

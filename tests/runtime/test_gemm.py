@@ -31,14 +31,15 @@ def product(dtype, target):
     return load(write, target)
 
 
-def problem_of(a, b, c, alpha=1.0, beta=0.0, epilogue=None):
+def problem_of(a, b, c, alpha=1.0, beta=0.0, epilogue=None, symmetric=False):
     operands = [field for x in (a, b, c) for field in (x.ctypes.data, *(s // x.itemsize for s in x.strides))]
     address = ctypes.cast(epilogue, ctypes.c_void_p).value or 0
-    return np.frombuffer(struct.pack("12q2d2q", *c.shape, a.shape[1], *operands, alpha, beta, address, 0), np.int64)
+    fields = (*c.shape, a.shape[1], *operands, alpha, beta, address, 0, symmetric)
+    return np.frombuffer(struct.pack("12q2d3q", *fields), np.int64)
 
 
-def gemm(a, b, c, alpha=1.0, beta=0.0, epilogue=None, target="host", **options):
-    return call(product(c.dtype.type, target), problem_of(a, b, c, alpha, beta, epilogue), **options).code
+def gemm(a, b, c, alpha=1.0, beta=0.0, epilogue=None, target="host", symmetric=False, **options):
+    return call(product(c.dtype.type, target), problem_of(a, b, c, alpha, beta, epilogue, symmetric), **options).code
 
 
 def fenced(count, dtype, at_end):
@@ -138,6 +139,27 @@ def test_the_epilogue_sees_each_element_once_and_final(shape, order):
 
     assert gemm(np.ones((m, k), order=order), np.ones((k, n)), c, epilogue=epilogue) == 0
     assert (seen == k + 1).all()
+
+
+@pytest.mark.parametrize("target", LEVELS or ["host"])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_symmetric_product_has_the_bits_of_the_whole_one(dtype, target):
+    rng, pool = random.Random(2), Pool(3)
+    for n, k in [(5, 70), (67, 64), (128, 65), (263, 600), (448, 70), (1101, 64)]:
+        (x, _), (c, storage) = (matrix(rng, n, w, dtype, rng.choice(["rows", "columns"])) for w in (k, n))
+        x /= 3
+        c += c.T.copy()
+        whole, beta, seen = c.copy("K"), rng.choice([0, 1]), np.zeros((n, n), dtype)
+
+        @EPILOGUE
+        def take(state, context, i0, i1, j0, j1, c=c, seen=seen):
+            seen[i0:i1, j0:j1] += c[i0:i1, j0:j1]
+            c[i0:i1, j0:j1] = -1
+            return 0
+
+        assert gemm(x, x.T, whole, 0.5, beta, target=target) == 0
+        assert gemm(x, x.T, c, 0.5, beta, take, target, symmetric=True, pool=pool, threads=rng.randint(1, 3)) == 0
+        assert np.array_equal(seen, whole) and (storage == -1).all()
 
 
 def test_a_failing_epilogue_or_a_low_memory_cap_ends_the_product():

@@ -92,5 +92,5 @@ def multiply(f: Frame, s: MatMul, epilogue: For | None, write: WriteBlock) -> No
         streaming.fence(task)
         task.finish()
         callback = f"@{task.fn.name}"
-    fields += [("ptr", callback), ("ptr", context)]
+    fields += [("ptr", callback), ("ptr", context), ("i64", str(int(s.symmetric)))]
     f.pass_on(f.call("i32", f"gk.gemm.{suffix(dtype)}", ("ptr", _record(f, fields))))

@@ -36,6 +36,14 @@ class Builder:
         assert isinstance(wide, Var | Index)
         return index(wide)
 
+    def named(self, value: Index) -> Index:
+        """One unknown in place of a long expression."""
+        if value.constant is not None:
+            return value
+        var = Var()
+        self.add(Let(var, value))
+        return index(var)
+
     def alloc(self, dtype: DType, extent: IndexLike = ONE) -> Buffer:
         buffer = Buffer(dtype)
         self.add(Alloc(buffer, index(extent)))

@@ -200,7 +200,7 @@ class _Printer:
         ]
         sizes = f"m={self.index(node.m)}, n={self.index(node.n)}, k={self.index(node.k)}"
         scales = f"alpha={self.expression(node.alpha)}, beta={self.expression(node.beta)}"
-        return f"matmul({', '.join(matrices)}, {sizes}, {scales})"
+        return f"matmul({', '.join(matrices)}, {sizes}, {scales}{', symmetric' * node.symmetric})"
 
 
 def _signed(number: int) -> str:

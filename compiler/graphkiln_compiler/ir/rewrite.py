@@ -151,7 +151,7 @@ class Rewriter:
             case MatMul():
                 c, a, b = map(self.matrix, (s.c, s.a, s.b))
                 m, n, k = map(self.index, (s.m, s.n, s.k))
-                return MatMul(c, a, b, m, n, k, self.expression(s.alpha), self.expression(s.beta))
+                return MatMul(c, a, b, m, n, k, self.expression(s.alpha), self.expression(s.beta), s.symmetric)
         return s
 
 

@@ -182,6 +182,7 @@ class MatMul:
     k: Index
     alpha: Expr
     beta: Expr
+    symmetric: bool = False  # the result is, so half of it can be copied; only the scheduler sets it
 
 
 Statement: TypeAlias = (

@@ -14,10 +14,10 @@ _DISCONTINUOUS = frozenset(["floor", "ceil", "trunc", "round", "roundeven", "rem
 
 
 def hoist(block: Block, facts: Facts, fast: bool) -> Block:
-    return _Hoister(cells(block), fast and not any(map(_is_discontinuous, walk(block)))).block(block, facts)
+    return _Hoister(cells(block), fast and not any(map(is_discontinuous, walk(block)))).block(block, facts)
 
 
-def _is_discontinuous(s: Statement) -> bool:
+def is_discontinuous(s: Statement) -> bool:
     if not isinstance(s, Let) or not isinstance(value := s.value, Op) or not value.args[0].dtype.is_float:
         return False
     return value.name in _DISCONTINUOUS or (value.name == "cast" and not value.dtype.is_float)

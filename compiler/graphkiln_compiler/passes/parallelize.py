@@ -103,8 +103,8 @@ class _Threader:
         lanes = loop.schedule.lanes
         overhead = sum((length for _, length in windows.values()), ZERO) * 2 + _CHUNK_WORK
         wanted = maximum(minimum(div(loop.count * each, maximum(overhead * _SCALE, 1)), _MAX_CHUNKS), 1)
-        size = _named(b, (div(maximum(loop.count, 1) - 1, _named(b, wanted) * lanes) + 1) * lanes)
-        chunks = _named(b, div(maximum(loop.count, 1) - 1, size) + 1)
+        size = b.named((div(maximum(loop.count, 1) - 1, b.named(wanted) * lanes) + 1) * lanes)
+        chunks = b.named(div(maximum(loop.count, 1) - 1, size) + 1)
         partials = {buffer: _uncleared(b, buffer, chunks * length) for buffer, (_, length) in windows.items()}
         chunk = Var()
         with b.block() as body:
@@ -150,8 +150,8 @@ def _in_pieces(outer: For, facts: Facts, work: Index) -> Block | None:
     if effects(inner).jumps or not carried(inner, facts.inside(outer)).is_parallel:
         return None
     b = Builder()
-    size = _named(b, div(inner.count - 1, _named(b, div(_MAX_CHUNKS - 1, outer.count) + 1)) + 1)
-    pieces = _named(b, div(inner.count - 1, size) + 1)
+    size = b.named(div(inner.count - 1, b.named(div(_MAX_CHUNKS - 1, outer.count) + 1)) + 1)
+    pieces = b.named(div(inner.count - 1, size) + 1)
     task, start = Var(), Var()
     piece = replace(
         inner,
@@ -161,14 +161,6 @@ def _in_pieces(outer: For, facts: Facts, work: Index) -> Block | None:
     body = (Let(outer.var, div(task, pieces)), Let(start, (task - pieces * outer.var) * size), *setup, piece)
     b.add(For(task, outer.count * pieces, body, outer.label, Schedule(work=div(work, pieces) + 1), outer.space))
     return b.finish()
-
-
-def _named(b: Builder, value: Index) -> Index:
-    if value.constant is not None:
-        return value
-    var = Var()
-    b.add(Let(var, value))
-    return index(var)
 
 
 def _uncleared(b: Builder, like: Buffer, extent: Index) -> Buffer:

@@ -1,5 +1,7 @@
 """Leaves as `MatMul` only what the blocked routine can take and is good at. The rest becomes loops, which fuse."""
 
+from dataclasses import replace
+
 from graphkiln_compiler.ir.builder import Builder
 from graphkiln_compiler.ir.expressions import Expr, const, op, select
 from graphkiln_compiler.ir.index import ONE, ZERO, Index
@@ -27,6 +29,18 @@ def expand_products(block: Block, fast: bool) -> Block:
         else:
             b.add(s)
     return b.finish()
+
+
+def mark_symmetric(block: Block) -> Block:
+    return tuple(
+        replace(s, symmetric=True) if isinstance(s, MatMul) and _is_symmetric(s) else map_blocks(s, mark_symmetric)
+        for s in block
+    )
+
+
+def _is_symmetric(s: MatMul) -> bool:
+    transposed = replace(s.a, row_stride=s.a.column_stride, column_stride=s.a.row_stride)
+    return s.b == transposed and s.m == s.n and literal(s.beta) == 0
 
 
 def suits_routine(s: MatMul) -> bool:

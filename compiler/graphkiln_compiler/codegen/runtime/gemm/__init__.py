@@ -1,8 +1,9 @@
 """`gk.gemm.f32` and `gk.gemm.f64`: c = alpha * a @ b + beta * c, with any strides.
 
-The problem is 16 eight-byte fields: m, n, k; the address, row stride and column stride (in elements) of a, b and c;
-alpha and beta as doubles; an epilogue or null, and its context. `i32 epilogue(state, context, i0, i1, j0, j1)` is
-called once for each block of c, as soon as the block is final. With beta 0, c is never read.
+The problem is 17 eight-byte fields: m, n, k; the address, row stride and column stride (in elements) of a, b and c;
+alpha and beta as doubles; an epilogue or null, and its context; whether the result is known to be symmetric.
+`i32 epilogue(state, context, i0, i1, j0, j1)` is called once for each block of c, as soon as the block is final. With
+beta 0, c is never read.
 
 Each thread takes blocks of c and packs its own parts of a and b, so threads never wait for each other. The method and
 the depth of a pass over k follow from the problem alone, so the thread count can't change a bit of the result.
@@ -14,8 +15,9 @@ from graphkiln_compiler.codegen.runtime.gemm.blocks import FEW_ROWS, LEVEL_1_BYT
 from graphkiln_compiler.codegen.runtime.gemm.dots import build_dots
 from graphkiln_compiler.codegen.runtime.gemm.packing import build_packing
 from graphkiln_compiler.codegen.runtime.gemm.sweeps import build_sweeps
+from graphkiln_compiler.codegen.runtime.gemm.symmetric import build_symmetric, try_symmetric
 from graphkiln_compiler.codegen.runtime.gemm.tiles import build_tiles
-from graphkiln_compiler.codegen.runtime.gemm.tiling import Tiling
+from graphkiln_compiler.codegen.runtime.gemm.tiling import Tiling, span
 from graphkiln_compiler.codegen.text import Module, suffix
 from graphkiln_compiler.ir.types import DType
 
@@ -32,7 +34,7 @@ _PACKING_A_VECTORS = 2
 
 def build_gemm(module: Module, dtype: DType) -> None:
     t = Tiling(module.target, dtype)
-    for build in (build_tiles, build_packing, build_blocks, build_dots, build_sweeps, _build_task):
+    for build in (build_tiles, build_packing, build_blocks, build_dots, build_sweeps, build_symmetric, _build_task):
         build(module, t)
     with define(module, "i32", f"gk.gemm.{suffix(dtype)}", "ptr", "ptr", linkage="hidden") as code:
         state, problem = code.parameters
@@ -46,6 +48,7 @@ def build_gemm(module: Module, dtype: DType) -> None:
         threads = code.variable(1)
         with code.when(cycles >= 2 * _CYCLES_PER_THREAD):
             threads.set(code.call("i64", "gk.team_size", state).min(cycles // _CYCLES_PER_THREAD))
+        try_symmetric(code, t, state, plan, threads.get(), cycles)
         _divide(code, t, plan, threads.get())
         blocks = plan[p.ROW_PARTS] * plan[p.COLUMN_BLOCKS]
         with code.when(threads.get().eq(1)):
@@ -103,7 +106,7 @@ def _choose_method(code: Code, t: Tiling, plan: Value) -> None:
 def _divide(code: Code, t: Tiling, plan: Value, threads: Value) -> None:
     """Chooses the grid of blocks whose busiest thread has least to do, packing included."""
     strips, panels = plan[p.M].ceil_div(t.rows), plan[p.N].ceil_div(t.panel)
-    widest = (code.value(t.block_bytes // t.size) // plan[p.DEPTH]).min(plan[p.WIDEST]).ceil_div(t.panel)
+    widest = t.widest_block(plan)
     reading_a = plan[p.A_COLUMN].eq(t.size).select(0, _PACKING_A_VECTORS)
     least = code.variable((1 << 63) - 1)
     with code.loop(1, threads.min(strips) + 1) as down:
@@ -118,10 +121,6 @@ def _divide(code: Code, t: Tiling, plan: Value, threads: Value) -> None:
 
 
 def _build_task(module: Module, t: Tiling) -> None:
-    def span(extent: Value, unit: int, parts: Value, part: Value) -> list[Value]:
-        units = extent.ceil_div(unit)
-        return [(units * boundary // parts * unit).min(extent) for boundary in (part, part + 1)]
-
     with define(module, "i32", t.name("task"), "ptr", "ptr", "i64", "i64") as code:
         state, plan, begin, end = code.parameters
         slot, result, across = code.stack(16), code.variable(0, "i32"), plan[p.COLUMN_BLOCKS]

@@ -12,6 +12,7 @@ from graphkiln_compiler.codegen.runtime.gemm.tiling import (
     C_COLUMN,
     C_ROW,
     DEPTH,
+    SYMMETRIC,
     A,
     B,
     C,
@@ -83,7 +84,8 @@ def _by_tiles(code: Code, t: Tiling) -> None:
                 tiles.look_ahead(strip, following, plan[B_ROW], columns * t.size)
             strips = (packs_a.select(packed_a, a), packs_a.select(depth * t.size, plan[A_ROW]))
             panels = (element(plan, B, k0, j0), plan[B_ROW], in_place, packed_b)
-            code.call("void", t.name("strips"), strip, *strips, *panels, element(plan, C, i, j0), rows, columns)
+            reach = plan[SYMMETRIC].ne(0).select(columns.min(i + rows - j0), columns)
+            code.call("void", t.name("strips"), strip, *strips, *panels, element(plan, C, i, j0), rows, reach)
             with code.when(k0 + depth >= k):
                 finish(state, plan, (i, i + rows), (j0, j1))
         strip[tiles.BETA] = t.one(code)

@@ -45,7 +45,7 @@ def _gather_columns(code: Code, t: Tiling) -> None:
         starts = [b + (j + lane).min(last) * stride for lane in range(t.lanes)]
         with code.loop(0, squares, t.lanes) as k:
             place = _place(t, packed, depth, k, j)
-            for row, vector in enumerate(_transpose([t.load(start + k * t.size) for start in starts])):
+            for row, vector in enumerate(transpose([t.load(start + k * t.size) for start in starts])):
                 place[row * t.panel * t.size] = vector
         with code.loop(squares, depth) as k:
             place = _place(t, packed, depth, k, j)
@@ -53,7 +53,7 @@ def _gather_columns(code: Code, t: Tiling) -> None:
                 place[lane * t.size] = start.load(t.scalar, k * step)
 
 
-def _transpose(rows: list[Value]) -> list[Value]:
+def transpose(rows: list[Value]) -> list[Value]:
     """Swaps the off-diagonal quarters of ever larger squares."""
     code, lanes = rows[0].code, len(rows)
     for side in (1 << bit for bit in range(lanes.bit_length() - 1)):

@@ -8,8 +8,9 @@ from graphkiln_compiler.codegen.text import scalar_type, suffix, value_type
 from graphkiln_compiler.ir.types import DType
 
 # The caller's problem. Ours is a copy, perhaps transposed, with strides in bytes and the plan after it.
-M, N, K, A, A_ROW, A_COLUMN, B, B_ROW, B_COLUMN, C, C_ROW, C_COLUMN, ALPHA, BETA, EPILOGUE, CONTEXT = range(0, 128, 8)
-TRANSPOSED, METHOD, DEPTH, WIDEST, ROW_PARTS, COLUMN_BLOCKS, PLAN_BYTES = range(128, 184, 8)
+M, N, K, A, A_ROW, A_COLUMN, B, B_ROW, B_COLUMN, C, C_ROW, C_COLUMN = range(0, 96, 8)
+ALPHA, BETA, EPILOGUE, CONTEXT, SYMMETRIC = range(96, 136, 8)
+TRANSPOSED, METHOD, DEPTH, WIDEST, ROW_PARTS, COLUMN_BLOCKS, PLAN_BYTES = range(136, 192, 8)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,11 @@ class Tiling:
     def depth(self) -> int:
         """The most terms that are summed in registers."""
         return (2048 if self.target.has_masks else 1536) // self.size
+
+    def widest_block(self, plan: Value) -> Value:
+        """In panels."""
+        fitting = plan.code.value(self.block_bytes // self.size) // plan[DEPTH]
+        return fitting.min(plan[WIDEST]).ceil_div(self.panel)
 
     def factor(self, plan: Value, field: int) -> Value:
         value = plan.load("double", field)
@@ -115,6 +121,12 @@ def prefetch(address: Value, offset: Operand = 0, level: int = 1) -> None:
 def element(plan: Value, matrix: int, row: Operand, column: Operand) -> Value:
     """The address of an element of A, B or C."""
     return plan.load("ptr", matrix) + plan[matrix + 8] * row + plan[matrix + 16] * column
+
+
+def span(extent: Value, unit: int, parts: Value, part: Value) -> list[Value]:
+    """Where one of several nearly equal parts begins and ends. They are cut at multiples of `unit`."""
+    units = extent.ceil_div(unit)
+    return [(units * boundary // parts * unit).min(extent) for boundary in (part, part + 1)]
 
 
 def finish(state: Value, plan: Value, rows: tuple[Value, Value], columns: tuple[Value, Value]) -> None:
