@@ -6,7 +6,7 @@ from math import prod
 
 from graphkiln_compiler.ir import statements as s
 from graphkiln_compiler.ir.expressions import cast, const, op
-from graphkiln_compiler.ir.index import ZERO, index, minimum, mod, product
+from graphkiln_compiler.ir.index import ONE, ZERO, index, minimum, mod, product
 from graphkiln_compiler.ir.types import F32, F64, I64, Buffer, Var
 from graphkiln_compiler.tensor import core
 from tests.fuzz import nests
@@ -89,7 +89,8 @@ class _Steps:
         kinds = [self._reduce, self._reduce, self._stencil, self._rowwise, self._nest, self._nest, self._nest]
         kinds += [self._flat, self._update, self._update, self._scalar]
         if not is_large:
-            kinds += [self._matmul, self._enclosed] * 2 + [self._pivots, self._pointers, self._resize, self._layers]
+            kinds += [self._matmul, self._enclosed] * 2 + [self._pivots, self._pointers, self._resize]
+            kinds += [self._layers, self._in_time]
         self.kinds = [self._elementwise] * self.rng.randint(0, 3) + self.rng.sample(kinds, self.rng.randint(1, 5))
 
     def write(self):
@@ -267,6 +268,35 @@ class _Steps:
             with self.b.when(scope.expressions.condition(leaves)), scope.nested():
                 return self._inner()
         nests.counted(scope, Axis(2 if self.depth or scope.chance(0.6) else 0), self._inner)
+
+    def _in_time(self):
+        """Arrays of one shape that are updated from each other's neighbourhoods, step after step."""
+        scope, rng = self.scope, self.rng
+        axes = (Axis(1), Axis(0), Axis(2))[: rng.choice([1, 2, 2, 2, 3])]
+        dtype = scope.dtype()
+        arrays = [scope.new_parameter(axes, dtype) for _ in range(rng.randint(2, 3))]
+
+        def part(array, cuts):
+            view = array.view
+            offset = sum((stride * rng.randint(0, cut) for stride, cut in zip(view.strides, cuts, strict=True)), ZERO)
+            return replace(view, shape=tuple(n - cut for n, cut in zip(view.shape, cuts, strict=True)), offset=offset)
+
+        def edge(view, axis):
+            shape = (*view.shape[:axis], ONE, *view.shape[axis + 1 :])
+            return replace(view, shape=shape, offset=view.strides[axis] * rng.choice([0, view.shape[axis] - 1]))
+
+        with scope.nested(), self.b.loops([scope.sizes[2] + 3, 2][: rng.choice([1, 1, 2])]) as steps:
+            for _ in range(rng.randint(1, 3)):
+                target, cuts = rng.choice(arrays), [rng.choice([0, 0, 1, 2, 2]) for _ in axes]
+                sources = [part(rng.choice([x for x in arrays if x is not target]), cuts) for _ in range(2)]
+                if scope.chance(0.2):
+                    self._compute(edge(target.view, rng.randrange(len(axes))), [rng.choice(steps)])
+                elif scope.chance(0.3):
+                    middle = core.temporary(self.b, dtype, sources[0].shape)
+                    self._compute(middle, [part(target, cuts), part(target, cuts)])
+                    core.copy(self.b, part(target, cuts), middle)
+                else:
+                    self._compute(part(target, cuts), sources + [rng.choice(steps)] * scope.chance(0.3))
 
     def _pointers(self):
         """Two arrays that swap roles at each step."""

@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 
 from graphkiln_compiler import pipeline
+from graphkiln_compiler.analysis import sweeps
 from graphkiln_compiler.codegen import streaming
 from graphkiln_compiler.codegen.backend import emit_object
 from graphkiln_compiler.codegen.kernel import write_module
@@ -35,6 +36,7 @@ _EAGER = [
     (parallelize, "_WORTH_THREADS", 1),
     (parallelize, "_CHUNK_WORK", 4),
     (products, "_TINY", 0),
+    (sweeps, "PIECE", 3),
     (row_blocks, "_SMALL_ROWS", 2),
     (row_blocks, "_LARGE_ROWS", 3),
     (row_blocks, "_LARGE_BYTES", 1),

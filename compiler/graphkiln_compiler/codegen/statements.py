@@ -13,7 +13,7 @@ from graphkiln_compiler.codegen import access, allocation, atomics, checks, inte
 from graphkiln_compiler.codegen.frame import Frame, LoopExits, Value
 from graphkiln_compiler.codegen.values import constant, evaluate, integer, ramp, widened
 from graphkiln_compiler.ir import statements as ir
-from graphkiln_compiler.ir.expressions import Load, neutral
+from graphkiln_compiler.ir.expressions import Load, Op, neutral
 from graphkiln_compiler.ir.index import ZERO
 from graphkiln_compiler.ir.types import I32, Buffer
 
@@ -73,6 +73,8 @@ def _among(f: Frame, mask: str) -> Iterator[None]:
 
 def _statement(f: Frame, s: ir.Statement) -> None:
     match s:
+        case ir.Let(value=Op(name="threads", args=(most,))):
+            f.bind(s.var, tasks.team_size(f, evaluate(f, most)))
         case ir.Let(value=value):
             f.bind(s.var, access.load(f, value.buffer, value.index) if isinstance(value, Load) else evaluate(f, value))
         case ir.Store():

@@ -59,6 +59,11 @@ class Target:
         return self.features >= _V4
 
     @property
+    def cache_bytes(self) -> int:
+        """The level 2 cache that most such machines have."""
+        return 1 << 20 if self.has_masks else 512 << 10
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has_masks else 32 if "avx2" in self.features else 16
 

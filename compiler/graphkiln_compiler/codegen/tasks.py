@@ -58,6 +58,10 @@ def _outline(f: Frame, loop: For, parameters: str) -> tuple[Frame, str]:
     return task, _record(f, fields)
 
 
+def team_size(f: Frame, most: Value) -> Value:
+    return operate(f, "min", I64, [(Value(f.call("i64", "gk.team_size")), I64), (most, I64)])
+
+
 def spread(f: Frame, loop: For, count: str, write: WriteRange) -> None:
     """The pool deals out whole vectors, so that no lane's result depends on where the ranges are cut."""
     assert loop.schedule.work is not None

@@ -10,6 +10,7 @@ What each operation means:
 - `cast` to an integer from a float cuts toward zero and saturates, NaN giving 0; from an integer it extends by the
   source's sign or keeps the low bits. To bool it is `!= 0`. To a float it rounds once, to nearest even.
 - `bitcast` keeps the bits. The names in `MATH` are the C functions.
+- `threads` is how many threads a loop could have now, up to its operand. No result may depend on it.
 """
 
 from __future__ import annotations
@@ -123,6 +124,10 @@ def bitcast(value: Expr, dtype: DType) -> Expr:
     if value.dtype.size != dtype.size or BOOL in (value.dtype, dtype):
         raise CompilerBug(f"cannot bitcast {value.dtype} to {dtype}")
     return value if value.dtype is dtype else Op("bitcast", dtype, (value,))
+
+
+def threads(most: Index) -> Op:
+    return Op("threads", most.dtype, (most,))
 
 
 def identity(combine: str, dtype: DType) -> Const:

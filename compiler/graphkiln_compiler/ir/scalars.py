@@ -33,6 +33,8 @@ def apply(name: str, dtype: DType, operand_dtype: DType, values: Sequence[Number
 def function(name: str, dtype: DType, operand_dtype: DType) -> Function:
     if name == "select":
         return lambda condition, a, b: a if condition else b
+    if name == "threads":
+        return lambda most: min(most, 3)
     if name == "cast":
         return _cast(operand_dtype, dtype)
     if name == "bitcast":

@@ -241,6 +241,8 @@ class _Verifier:
 
 def _is_well_typed(node: e.Op) -> bool:
     """Whether the functions that make operations would have made this one."""
+    if node.name == "threads":
+        return [arg.dtype for arg in node.args] == [node.dtype] == [I64]
     try:
         if node.name in ("cast", "bitcast"):
             (operand,) = node.args

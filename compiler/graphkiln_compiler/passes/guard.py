@@ -102,6 +102,7 @@ class _Guard:
                 s = While(self.block(s.body, facts, trusting))
             case If():
                 s = If(s.condition, self._branch(s, True, facts, trusting), self._branch(s, False, facts, trusting))
+                s = self._load_first(s, facts) if trusting and not self._is_positional(s, facts) else s
             case Check() if self._is_within(s.index, s.extent, facts, trusting):
                 return
             case MatMul():
@@ -109,6 +110,21 @@ class _Guard:
             case Alloc() | Resize() | Alias():
                 self._track_extent(s)
         self.b.add(s)
+
+    def _load_first(self, s: If, facts: Facts) -> If:
+        """A choice between two elements that are both assumed to exist reads them ahead, and so needs no branch."""
+        sides = (s.then, s.orelse)
+        loads = [x for side in sides for x in side[:-1]]
+        if not all(side and isinstance(side[-1], Store) for side in sides) or place(s.then[-1]) != place(s.orelse[-1]):
+            return s
+        for x in loads:
+            where = place(x) if isinstance(x, Let) else None
+            if not (where and facts.is_tame(where[1]) and facts.is_tame(self.extents.get(where[0], ZERO))):
+                return s
+            if where[0].pinned:
+                return s
+        self.b.add(*loads)
+        return If(s.condition, s.then[-1:], s.orelse[-1:])
 
     def _operation(self, s: Let, value: Op, facts: Facts) -> None:
         self.definitions[s.var] = value

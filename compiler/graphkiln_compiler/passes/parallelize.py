@@ -6,50 +6,30 @@ same bit for bit on any number of threads.
 
 from dataclasses import replace
 
-from graphkiln_compiler.analysis.costs import operation_cost
 from graphkiln_compiler.analysis.dependences import body_accesses, carried, span
 from graphkiln_compiler.analysis.effects import cells, effects, leaves_early
 from graphkiln_compiler.analysis.facts import Facts, map_nested
+from graphkiln_compiler.analysis.work import SCALE, work
 from graphkiln_compiler.codegen.target import Target
 from graphkiln_compiler.ir.builder import Builder
-from graphkiln_compiler.ir.expressions import Const, Load, Op, neutral
+from graphkiln_compiler.ir.expressions import Const, Load, neutral
 from graphkiln_compiler.ir.index import ONE, ZERO, Index, div, index, maximum, minimum
-from graphkiln_compiler.ir.rewrite import blocks, move, substitute, walk
-from graphkiln_compiler.ir.statements import Alloc, Block, For, Let, MatMul, Schedule, Statement, Store, While
+from graphkiln_compiler.ir.rewrite import move, substitute, walk
+from graphkiln_compiler.ir.statements import Alloc, Block, For, Let, MatMul, Schedule, Statement, Store
 from graphkiln_compiler.ir.types import Buffer, Var
 from graphkiln_compiler.passes.jam import jam
+from graphkiln_compiler.passes.wavefront import wavefront
 
-_SCALE = 64  # work is summed in 64ths of a cycle, so that a lane's share is a whole number
 _WORTH_THREADS = 8_000  # cycles
 _CHUNK_WORK = 40_000
 _MAX_CHUNKS = 16
-_GUESSED_TURNS = 32
 
 Window = tuple[Index, Index]  # (start, length)
 
 
 def parallelize(block: Block, facts: Facts, target: Target, fast: bool) -> Block:
-    everything = sum((_work((s,), facts.arguments.vars, 1) for s in block[:64]), ZERO)
+    everything = sum((work((s,), facts.arguments.vars) for s in block[:64]), ZERO)
     return _Threader(target, fast, everything, cells(block)).block(block, facts)
-
-
-def _work(block: Block, known: frozenset[Var], lanes: int) -> Index:
-    """In terms of the `known` variables alone."""
-    total = ZERO
-    for s in block:
-        if isinstance(s, For):
-            total += _guess(s.count, known) * _work(s.body, known, max(lanes, min(s.schedule.lanes, 16)))
-        elif isinstance(s, MatMul):
-            total += _guess(s.m, known) * _guess(s.n, known) * _guess(s.k, known) * 2 + 200 * _SCALE
-        else:
-            own = operation_cost(s.value) if isinstance(s, Let) and isinstance(s.value, Op) else 1
-            inner = sum((_work(inner, known, lanes) for inner in blocks(s)), ZERO)
-            total += inner * (_GUESSED_TURNS if isinstance(s, While) else 1) + own * _SCALE // lanes
-    return total if len(total.terms) <= 16 and all(len(m) <= 8 for m in total.terms) else index(_WORTH_THREADS * _SCALE)
-
-
-def _guess(count: Index, known: frozenset[Var]) -> Index:
-    return count if count.vars <= known and len(count.terms) <= 3 else index(_GUESSED_TURNS)
 
 
 class _Threader:
@@ -57,7 +37,7 @@ class _Threader:
         self.cells = cells
         self.everything = everything
         self.fast = fast
-        self.vector_bytes = target.vector_bytes
+        self.target = target
 
     def block(self, block: Block, facts: Facts) -> Block:
         out: list[Statement] = []
@@ -72,29 +52,34 @@ class _Threader:
         if loop.schedule.epilogue or loop.space == "units":
             return (loop,)
         ties = carried(loop, facts)
-        if ties.obstacle or not ties.may_reorder(self.fast):
-            return None
+        is_nest = any(isinstance(s, For | MatMul) for s in loop.body)
         # Inside a serial nest a call to the pool would cost more than most vector loops do.
-        if len(facts.loops) > 1 and not any(isinstance(s, For | MatMul) for s in loop.body):
+        if not is_nest and (ties.obstacle or len(facts.loops) > 1):
             return None
         known = facts.arguments.vars | {var for var, _ in facts.loops}
-        each = _work(loop.body, known, min(loop.schedule.lanes, 16))
+        each = work(loop.body, known, min(loop.schedule.lanes, 16))
         total = (each * loop.count).constant
-        if (total is not None and total < _WORTH_THREADS * _SCALE) or self._is_minor(loop, each):
+        if (total is not None and total < _WORTH_THREADS * SCALE) or self._is_minor(loop, each):
             return (loop,)
         if ties.is_parallel:
-            work = div(each * loop.schedule.lanes, _SCALE) + 1
-            return _in_pieces(loop, facts, work) or (jam(replace(loop, schedule=replace(loop.schedule, work=work))),)
+            cycles = div(each * loop.schedule.lanes, SCALE) + 1
+            threaded = replace(loop, schedule=replace(loop.schedule, work=cycles))
+            return _in_pieces(loop, facts, cycles) or (jam(threaded),)
+        if loop.schedule.lanes == 1 and (waves := wavefront(loop, facts, self.target, not ties.obstacle)):
+            return waves
+        # Chunks take a few allocations, which only a nest makes up for when they are repeated.
+        if ties.obstacle or not ties.may_reorder(self.fast) or len(facts.loops) > (1 if is_nest else 0):
+            return None
         windows = {buffer: _window(loop, buffer, facts, self.cells) for buffer in ties.reductions}
         found = {buffer: window for buffer, window in windows.items() if window}
-        if len(found) < len(windows) or facts.loops or leaves_early(loop) or not facts.is_tame(loop.count):
+        if len(found) < len(windows) or leaves_early(loop) or not facts.is_tame(loop.count):
             return None
         return self._in_chunks(loop, found, ties.reductions, each)
 
     def _is_minor(self, loop: For, each: Index) -> bool:
         """One pass over a row, in a kernel that goes over whole matrices of such rows, isn't worth its own task."""
         size = loop.count.atom
-        if size is None or each.constant is None or loop.schedule.lanes == 1 or each.constant > 2 * _SCALE:
+        if size is None or each.constant is None or loop.schedule.lanes == 1 or each.constant > 2 * SCALE:
             return False
         return any(size in monomial and len(monomial) > 1 for monomial in self.everything.terms)
 
@@ -102,7 +87,7 @@ class _Threader:
         b = Builder()
         lanes = loop.schedule.lanes
         overhead = sum((length for _, length in windows.values()), ZERO) * 2 + _CHUNK_WORK
-        wanted = maximum(minimum(div(loop.count * each, maximum(overhead * _SCALE, 1)), _MAX_CHUNKS), 1)
+        wanted = maximum(minimum(div(loop.count * each, maximum(overhead * SCALE, 1)), _MAX_CHUNKS), 1)
         size = b.named((div(maximum(loop.count, 1) - 1, b.named(wanted) * lanes) + 1) * lanes)
         chunks = b.named(div(maximum(loop.count, 1) - 1, size) + 1)
         partials = {buffer: _uncleared(b, buffer, chunks * length) for buffer, (_, length) in windows.items()}
@@ -119,7 +104,7 @@ class _Threader:
             )
             for buffer, (_, length) in windows.items():
                 self._each(b, length, Load(partials[buffer], length * chunk), Load(own[buffer], ZERO))
-        b.add(For(chunk, chunks, tuple(body), loop.label, Schedule(work=div(each * size, _SCALE) + 1)))
+        b.add(For(chunk, chunks, tuple(body), loop.label, Schedule(work=div(each * size, SCALE) + 1)))
         with b.loop(chunks) as done:
             for buffer, (start, length) in windows.items():
                 self._each(b, length, Load(buffer, start), Load(partials[buffer], length * done), combiners[buffer])
@@ -132,11 +117,11 @@ class _Threader:
         with b.block() as body:
             value = b.let(Load(source.buffer, source.index + at)) if isinstance(source, Load) else source
             b.add(Store(target.buffer, target.index + at, value, combine))
-        lanes = self.vector_bytes // target.dtype.size
+        lanes = self.target.vector_bytes // target.dtype.size
         b.add(*(body if length == ONE else [For(var, length, tuple(body), schedule=Schedule(lanes))]))
 
 
-def _in_pieces(outer: For, facts: Facts, work: Index) -> Block | None:
+def _in_pieces(outer: For, facts: Facts, cycles: Index) -> Block | None:
     """Shares out pieces of the second loop too when the first is short, as over a batch of one."""
     *setup, inner = outer.body
     if not isinstance(inner, For) or (outer.count.constant or 0) >= _MAX_CHUNKS or inner.space != outer.space:
@@ -159,7 +144,7 @@ def _in_pieces(outer: For, facts: Facts, work: Index) -> Block | None:
         body=substitute(inner.body, {inner.var: index(start) + inner.var}),
     )
     body = (Let(outer.var, div(task, pieces)), Let(start, (task - pieces * outer.var) * size), *setup, piece)
-    b.add(For(task, outer.count * pieces, body, outer.label, Schedule(work=div(work, pieces) + 1), outer.space))
+    b.add(For(task, outer.count * pieces, body, outer.label, Schedule(work=div(cycles, pieces) + 1), outer.space))
     return b.finish()
 
 

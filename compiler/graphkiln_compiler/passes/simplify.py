@@ -248,6 +248,16 @@ class _Simplifier(Rewriter):
         if isinstance(condition, Const):
             return self._run(s.then if condition.value else s.orelse)
         then, orelse = self.nested(s.then), self.nested(s.orelse)
+        store = _common_store(then, orelse)
+        if store is None or store.buffer in self.cells:
+            return self._branch(condition, then, orelse)
+        # This is how `np.where` is spelled. One store, after the branch, is something that fusion can follow.
+        cell = Buffer(store.buffer.dtype)
+        self._other(Alloc(cell, ONE))
+        self._branch(condition, _stored_in(cell, then), _stored_in(cell, orelse))
+        self._store((store.buffer, store.index), self._load((cell, ZERO)), store.combine)
+
+    def _branch(self, condition: Expr, then: Block, orelse: Block) -> None:
         if len(then) + len(orelse) > _SPECULATED or not all(map(self._is_harmless, then + orelse)):
             self.out.append(If(condition, then, orelse))
             return self._forget(block_effects(then + orelse).writes)
@@ -273,6 +283,18 @@ class _Simplifier(Rewriter):
         for where, value in final.items():
             sides = (value, self._load(where))[::flip]
             self._store(where, self._operate(Op("select", value.dtype, (condition, *sides))), None)
+
+
+def _common_store(then: Block, orelse: Block) -> Store | None:
+    a, b = (block[-1] if block else None for block in (then, orelse))
+    alike = isinstance(a, Store) and isinstance(b, Store) and (place(a), a.combine) == (place(b), b.combine)
+    return a if alike and isinstance(a, Store) else None
+
+
+def _stored_in(cell: Buffer, block: Block) -> Block:
+    *others, last = block
+    assert isinstance(last, Store)
+    return (*others, Store(cell, ZERO, last.value))
 
 
 def _written(loop: Compound) -> set[Buffer]:

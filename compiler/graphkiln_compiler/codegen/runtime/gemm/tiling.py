@@ -54,8 +54,8 @@ class Tiling:
 
     @property
     def block_bytes(self) -> int:
-        """Of packed B: half of the level 2 cache that such machines have."""
-        return 512 << 10 if self.target.has_masks else 256 << 10
+        """Of packed B."""
+        return self.target.cache_bytes // 2
 
     @property
     def depth(self) -> int:

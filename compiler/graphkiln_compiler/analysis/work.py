@@ -1,0 +1,31 @@
+"""How long a block runs, roughly, as a polynomial in its sizes."""
+
+from graphkiln_compiler.analysis.costs import operation_cost
+from graphkiln_compiler.ir.expressions import Op
+from graphkiln_compiler.ir.index import ZERO, Index, index
+from graphkiln_compiler.ir.rewrite import blocks
+from graphkiln_compiler.ir.statements import Block, For, Let, MatMul, While
+from graphkiln_compiler.ir.types import Var
+
+SCALE = 64  # work is summed in 64ths of a cycle, so that a lane's share is a whole number
+_GUESSED_TURNS = 32
+_GUESSED_CYCLES = 8_000  # of a block whose polynomial is too long
+
+
+def work(block: Block, known: frozenset[Var], lanes: int = 1) -> Index:
+    """In terms of the `known` variables alone."""
+    total = ZERO
+    for s in block:
+        if isinstance(s, For):
+            total += _guess(s.count, known) * work(s.body, known, max(lanes, min(s.schedule.lanes, 16)))
+        elif isinstance(s, MatMul):
+            total += _guess(s.m, known) * _guess(s.n, known) * _guess(s.k, known) * 2 + 200 * SCALE
+        else:
+            own = operation_cost(s.value) if isinstance(s, Let) and isinstance(s.value, Op) else 1
+            inner = sum((work(inner, known, lanes) for inner in blocks(s)), ZERO)
+            total += inner * (_GUESSED_TURNS if isinstance(s, While) else 1) + own * SCALE // lanes
+    return total if len(total.terms) <= 16 and all(len(m) <= 8 for m in total.terms) else index(_GUESSED_CYCLES * SCALE)
+
+
+def _guess(count: Index, known: frozenset[Var]) -> Index:
+    return count if count.vars <= known and len(count.terms) <= 3 else index(_GUESSED_TURNS)

@@ -1,0 +1,104 @@
+"""Takes each row of a time loop through several steps while it is in cache.
+
+Number the sweeps of a band of steps q = 0, 1, ..., and let d be their reach. Sweep q trails sweep 0 by q * d rows. Each
+thread has a run of rows, but can't take those near its ends far without its neighbours: sweep q leaves out q * d rows
+at either end, and a second phase does them. Every element sees the same operations in the same order as before.
+"""
+
+from graphkiln_compiler.analysis.dependences import body_accesses
+from graphkiln_compiler.analysis.facts import Facts
+from graphkiln_compiler.analysis.sweeps import Sweep, TimeLoop, time_loop
+from graphkiln_compiler.analysis.work import SCALE, work
+from graphkiln_compiler.codegen.target import Target
+from graphkiln_compiler.ir.builder import Builder
+from graphkiln_compiler.ir.expressions import Expr, op, threads
+from graphkiln_compiler.ir.index import ONE, ZERO, Index, div, index, maximum, minimum, mod, product
+from graphkiln_compiler.ir.rewrite import walk
+from graphkiln_compiler.ir.statements import Block, For, Let, Schedule
+from graphkiln_compiler.ir.types import Var
+
+_TALLEST = 16  # steps in a band
+
+
+def wavefront(loop: For, facts: Facts, target: Target, is_reduction: bool) -> Block | None:
+    if not any(isinstance(s, For) for s in loop.body) or (found := time_loop(loop, facts)) is None:
+        return None
+    # Without neighbours, a deep nest is better shared out by more than its outermost loop.
+    if found.reach == 0 and any(_is_deep(sweep.loop) for sweep in found.sweeps):
+        return None
+    if is_reduction and not all(_slides(found, sweep) for sweep in found.sweeps):
+        return None
+    known = facts.arguments.vars | {var for var, _ in facts.loops}
+    whole = (sweep.loop.body for sweep in found.sweeps if sweep.loop.count != ONE)
+    cycles = div(sum((work(body, known) for body in whole), ZERO), SCALE) + 1
+    b, rows = Builder(), ONE
+    b.add(*found.allocs)
+    for end in dict.fromkeys(sweep.first + sweep.loop.count for sweep in found.sweeps):
+        rows = b.named(maximum(rows, end))
+    if found.reach:
+        _in_bands(b, found, rows, cycles, target.cache_bytes)
+    else:
+        _row_by_row(b, found, rows, cycles)
+    return b.finish()
+
+
+def _is_deep(rows: For) -> bool:
+    return any(isinstance(x, For) for s in walk(rows.body) if isinstance(s, For) for x in s.body)
+
+
+def _slides(time: TimeLoop, sweep: Sweep) -> bool:
+    """Whether the steps read the same data again, shifted, as the taps of a filter do and the rows of a sum don't."""
+    for group in body_accesses(sweep.loop).values():
+        for access in group:
+            if access.at is None or sweep.loop.var not in access.at.vars:
+                continue
+            own, clocks = [sweep.loop.var, *(var for var, _ in access.loops)], [clock.var for clock in time.clocks]
+            strides = {var: parts[0] if (parts := access.at.linear(var)) else None for var in (*own, *clocks)}
+            if any(strides[clock] not in (ZERO, *(strides[var] for var in own)) for clock in clocks):
+                return False
+    return True
+
+
+def _steps(time: TimeLoop) -> Index:
+    return product(clock.count for clock in time.clocks)
+
+
+def _row_by_row(b: Builder, time: TimeLoop, rows: Index, cycles: Index) -> None:
+    row = Var()
+    with b.block() as body, b.loop(_steps(time)) as step:
+        _start_step(b, time, step)
+        for sweep in time.sweeps:
+            _one_row(b, sweep, index(row))
+    b.add(For(row, rows, tuple(body), time.clocks[0].label, Schedule(work=cycles * _steps(time))))
+
+
+def _in_bands(b: Builder, time: TimeLoop, rows: Index, cycles: Index, cache_bytes: int) -> None:
+    lag = len(time.sweeps) * time.reach  # of one step behind the one before
+    size = b.named(maximum(div(rows - 1, b.index(threads(rows))) + 1, 2 * lag))
+    fitting = div(cache_bytes // 2, maximum(time.row_bytes * lag, 1)) - 1
+    height = b.named(maximum(minimum(minimum(fitting, div(size, 2 * lag)), _TALLEST), 1))
+    runs, run = b.named(div(rows - 1, size) + 1), Var()
+    with b.loop(div(_steps(time) - 1, height) + 1) as band, b.loop(2) as phase:
+        steps = b.named(minimum(height, _steps(time) - band * height))
+        length = b.named(size + (steps * 2 * lag - size) * phase)
+        with b.block() as body, b.loop(length) as front, b.loop(steps) as step:
+            _start_step(b, time, band * height + step)
+            for number, sweep in enumerate(time.sweeps):
+                behind = step * lag + number * time.reach
+                is_near_an_end = b.index(op("lt", front, behind * 2))
+                _one_row(b, sweep, size * run + front - behind, b.let(op("eq", is_near_an_end, phase)))
+        b.add(For(run, runs + phase, tuple(body), time.clocks[0].label, Schedule(work=cycles * length * steps)))
+
+
+def _start_step(b: Builder, time: TimeLoop, step: Index) -> None:
+    for clock in reversed(time.clocks[1:]):
+        b.add(Let(clock.var, mod(step, clock.count)))
+        step = div(step, clock.count)
+    b.add(Let(time.clocks[0].var, step), *time.values)
+
+
+def _one_row(b: Builder, sweep: Sweep, row: Index, is_due: Expr | None = None) -> None:
+    turn = row - sweep.first
+    exists = b.let(op("and", b.let(op("le", ZERO, turn)), b.let(op("lt", turn, sweep.loop.count))))
+    with b.when(b.let(op("and", exists, is_due)) if is_due else exists):
+        b.add(Let(sweep.loop.var, turn), *sweep.loop.body)
