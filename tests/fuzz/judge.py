@@ -180,7 +180,8 @@ def _interpreted(kernel, call, machine=Machine):
     except CompilerBug as bug:
         raise _Broken("ill-formed", str(bug)) from None
     try:
-        return interpret(kernel, call, machine(8 * budget(call)))
+        # A product is charged for its operands, but for every multiplication once it has become loops.
+        return interpret(kernel, call, machine(32 * budget(call)))
     except CompilerBug as bug:
         raise _Broken("reads unwritten memory", str(bug)) from None
 

@@ -109,6 +109,8 @@ def test_a_matrix_product_reads_before_it_writes():
     x, two = s.Matrix(X, ZERO, index(2), ONE), index(2)
     assert after(s.MatMul(x, x, x, two, two, two, const(F32, 2), one)) == [15, 22, 33, 48]
     assert after(s.MatMul(x, x, x, two, two, ZERO, one, const(F32, 0)), x=[np.nan] * 4) == [0] * 4
+    one_row = s.Matrix(x.buffer, ZERO, ZERO, ONE)
+    assert after(s.MatMul(one_row, x, x, two, two, two, one, one)) == [23, 34, 3, 4]
     assert fault_of(s.MatMul(x, x, x, two, two, n, one, one))[:2] == (Fault.OUT_OF_BOUNDS, "x")
 
 

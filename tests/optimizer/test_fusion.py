@@ -168,3 +168,10 @@ def test_a_kernel_with_very_many_arrays():
     inputs = {f"x{k}": np.full((700, 40), k * k, np.float32) for k in range(30)}
     results = run_native(json.dumps({"nodes": nodes}).encode(), inputs)
     assert {name: set(y.flat) for name, y in results.items()} == {f"y{k}": {2 * k + 1} for k in range(29)}
+
+
+def test_a_choice_between_arrays_fuses_with_its_neighbours():
+    source = "def f(x, y):\n    t = np.where(x > y, np.exp(x), y[::-1, :])\n    return np.sum(t * t, axis=1)"
+    program = Program(source, x=uniform(70, 203), y=uniform(70, 203) ** 2)
+    assert (program.widest_temporary, program.checks) == (0, 0)
+    program.check()

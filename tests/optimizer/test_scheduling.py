@@ -24,7 +24,7 @@ def test_a_stencil_in_plain_loops_gets_threads_and_lanes():
         a=uniform(130, 203),
         b=uniform(130, 203),
     )
-    assert (len(program.threaded), len(program.vectorized), program.checks) == (2, 2, 0)
+    assert (len(program.threaded), len(program.vectorized), program.checks) == (1, 2, 0)
     program.check()
 
 
@@ -91,6 +91,17 @@ def test_results_do_not_depend_on_the_number_of_threads(reduction):
     pool = Pool(5)
     results = {program.run({"pool": pool, "threads": n})["_docc_ret_0"].tobytes() for n in (1, 2, 3, 5)}
     assert len(results) == 1
+
+
+def test_a_sum_over_rows_that_is_repeated_gets_threads():
+    source = """
+        def f(a, v):
+            for t in range(4):
+                v[:] = ((a @ v) @ a) / 90000.0
+        """
+    program = Program(source, a=uniform(700, 130), v=uniform(130))
+    assert any(isinstance(s, For) for loop in program.threaded for s in loop.body)
+    program.check(pool=Pool(3))
 
 
 def test_strict_math_keeps_the_order_of_a_sum_and_divides():

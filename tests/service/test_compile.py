@@ -115,6 +115,7 @@ def test_targets_say_what_runs_here(server):
 
 def test_health(server):
     assert ok(server.http.get("/healthz")).json() == {"status": "ok"}
+    assert [server.http.head(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
     assert ok(server.http.get("/readyz")).json() == {"status": "ready", "cache": "ok", "sandbox": "seccomp"}
 
 

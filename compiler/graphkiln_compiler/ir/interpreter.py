@@ -262,8 +262,7 @@ class Machine(Evaluator):
             for step in range(k):
                 total += a[:, step, None] * b[step]
             total *= alpha
-            if beta != 0:
-                total += beta * self._gather(node.c, m, n)
-        memory = self.values[node.c.buffer]
-        for position, value in zip(positions, total.ravel().tolist(), strict=True):
-            memory[position] = value
+            memory, rounded = self.values[node.c.buffer], total.dtype.type
+            for position, value in zip(positions, total.flat, strict=True):
+                kept = value if beta == 0 else value + beta * rounded(self.read(node.c.buffer, position))
+                memory[position] = float(kept)

@@ -171,7 +171,8 @@ class Matrix:
 class MatMul:
     """`c = alpha * a @ b + beta * c` in float32 or float64, where `c` is m x n and `a` is m x k.
 
-    With `beta` 0, `c` is not read. All of `a` and `b` is read before `c` is written.
+    With `beta` 0, `c` is not read. All of `a` and `b` is read first. Then `c` is updated an element at a time, row by
+    row, which shows if its rows overlap.
     """
 
     c: Matrix
