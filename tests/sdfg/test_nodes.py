@@ -100,6 +100,22 @@ def test_a_column_major_gemm():
     np.testing.assert_allclose(got.T, 2 * a @ b.T + 0.5 * c)
 
 
+@pytest.mark.parametrize(("beta", "old", "want"), [("0.5", 8.0, 1504), ("0.0", np.nan, 1500)])
+def test_a_float16_gemm_sums_in_float32(beta, old, want):
+    """In float16, adding ones would stall at 2048."""
+    sizes = {"m": "2", "n": "3", "k": "3000", "lda": "3000", "ldb": "3", "ldc": "3"}
+    edges = {"__A": "a", "__B": "b", "__C": "c", "__alpha": "0.5", "__beta": beta}
+    node = g.library("GEMM", edges, **sizes, trans_a=111, trans_b=111, precision=104)
+    inputs = {"a": np.ones((2, 3000), "f2"), "b": np.ones((3000, 3), "f2"), "c": np.full((2, 3), old, "f2")}
+    assert g.run(g.graph(dict.fromkeys("abc", "*float16"), {}, node), inputs)["c"].tolist() == [[want] * 3] * 2
+
+
+def test_a_float16_dot_sums_in_float32():
+    node = g.library("DOT", {"__x": "x", "__y": "x"}, {"__out": "y[0]"}, n="3000", incx="1", incy="1", precision=104)
+    inputs = {"x": np.ones(3000, "f2"), "y": np.zeros(1, "f2")}
+    assert g.run(g.graph(dict.fromkeys("xy", "*float16"), {}, node), inputs)["y"].tolist() == [3000]
+
+
 @pytest.mark.parametrize(
     ("formula", "dtype", "as_matmul"),
     [

@@ -223,3 +223,27 @@ def test_a_condition_that_fails_in_the_last_turn_does_not_hide_the_others():
 def test_a_count_that_the_caller_passes_may_cover_part_of_an_array():
     text = g.graph({"x": "*float64", "n": "int64"}, {"i": "int64"}, g.count("i", "n", g.copy("x[i]", "1.0")))
     assert interpret(text, {"x": np.zeros((2, 3)), "n": 3})["x"].tolist() == [[1, 1, 1], [0, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("view", "strides", "shape"),
+    [
+        (["1", "_s0"], ["1", "1"], (4, 1)),
+        (["_s0", "1"], ["1", "_s0"], (1, 4)),
+        (["_s0", "1"], ["1", "1"], (4, 1)),
+        (["1", "_s0"], ["0", "1"], (1, 4)),
+    ],
+)
+def test_a_transposed_axis_of_size_1_is_put_back(view, strides, shape):
+    node = g.library("ml::Copy", {"Y": g.Tensor("_docc_ret_0", view), "X": g.Tensor("x", view, strides)})
+    text = g.graph({"x": "*float64", "_s0": "int64", "_docc_ret_0": "*float64"}, {}, node)
+    assert resolve(text, exact=True, x=shape).values == {"_s0": 4}
+    with pytest.raises(ArgumentError, match="array 'x'"):
+        resolve(text, x=shape[::-1])
+
+
+def test_the_stride_of_a_loop_of_one_turn_is_no_row_length():
+    nest = g.count("i", "1", g.count("j", "_s1", g.copy("y[j + i*_s0]", "x[0]")))
+    arguments = {"x": "*float64", "y": "*float64", "_s0": "int64", "_s1": "int64"}
+    text = g.graph(arguments, {"i": "int64", "j": "int64"}, nest)
+    assert resolve(text, x=(3,), y=(4, 1)).values == {"_s0": 3, "_s1": 4}

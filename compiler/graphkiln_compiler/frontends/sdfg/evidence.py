@@ -28,7 +28,7 @@ from graphkiln_compiler.frontends.sdfg.state import Layout, State
 from graphkiln_compiler.frontends.sdfg.symbolic import Evaluator
 from graphkiln_compiler.frontends.sdfg.walks import walked_sizes, walked_strides
 from graphkiln_compiler.ir.builder import Builder
-from graphkiln_compiler.ir.index import ONE, ZERO, Index
+from graphkiln_compiler.ir.index import ONE, ZERO, Index, product
 from graphkiln_compiler.ir.statements import Kernel
 from graphkiln_compiler.ir.types import Buffer, Var
 from graphkiln_compiler.signature import Argument, Signature
@@ -125,13 +125,24 @@ def _memory_shapes(layouts: Iterable[Layout]) -> tuple[list[list[Formula]], list
         if offset != ZERO or not shape or (plain := _plain(shape)) is None:
             continue
         if _is_dense(shape, strides):
-            dense.append(plain)
+            dense.append([plain[axis] for axis in _stored_order(shape, strides)])
             continue
         axes = [axis for axis, stride in enumerate(strides) if stride != ZERO and shape[axis] != ONE]
         axes.sort(key=lambda axis: max((len(m), c) for m, c in strides[axis].terms.items()), reverse=True)
         if _is_dense([shape[axis] for axis in axes], [strides[axis] for axis in axes]):
             implied.append([plain[axis] for axis in axes])
     return _distinct(dense), _distinct(implied)
+
+
+def _stored_order(shape: Sequence[Index], strides: Sequence[Index]) -> list[int]:
+    """The axes of a dense view. One of size 1 may have been transposed, and then its stride tells where it was."""
+    order = list(range(len(shape)))
+    for axis in [axis for axis in order if shape[axis] == ONE]:
+        others = [other for other in order if other != axis]
+        places = [at for at in range(len(order)) if product(shape[other] for other in others[at:]) == strides[axis]]
+        if places and order.index(axis) not in places:
+            order = [*others[: places[0]], axis, *others[places[0] :]]
+    return order
 
 
 def _views(

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from graphkiln_compiler.frontends.sdfg.sites import Access, Survey
 from graphkiln_compiler.ir.expressions import Expr, Op
-from graphkiln_compiler.ir.index import Atom, Call, Index
+from graphkiln_compiler.ir.index import ONE, Atom, Call, Index
 from graphkiln_compiler.ir.types import Var
 
 MAX_SOURCES = 256
@@ -51,10 +51,11 @@ def _operands(value: Expr) -> set[Var]:
 def walked_strides(access: Access, sizes: Collection[str]) -> set[tuple[str, ...]]:
     """The products of sizes that the index multiplies a changing value by."""
     strides = set()
+    fixed = {counter for counter, count in access.loops if count == ONE}
     for atoms in access.index.terms:
         names = sorted(str(atom.name) for atom in atoms if isinstance(atom, Var) and atom.name in sizes)
         others = [atom for atom in atoms if isinstance(atom, Call) or atom.name not in sizes]
-        if names and len(others) == 1 and _changes(others[0]):
+        if names and len(others) == 1 and others[0] not in fixed and _changes(others[0]):
             strides.add(tuple(names))
     return strides
 

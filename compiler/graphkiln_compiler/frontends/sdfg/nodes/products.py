@@ -11,14 +11,14 @@ from graphkiln_compiler.frontends.sdfg.symbolic import Evaluator
 from graphkiln_compiler.frontends.sdfg.types import MAX_RANK, PointerType
 from graphkiln_compiler.frontends.sdfg.variables import convert
 from graphkiln_compiler.ir.builder import Builder
-from graphkiln_compiler.ir.expressions import Expr, Load, cast, const, op
+from graphkiln_compiler.ir.expressions import Expr, Load, cast, const, op, select
 from graphkiln_compiler.ir.index import ONE, ZERO, Index
 from graphkiln_compiler.ir.statements import For, MatMul, Matrix, Statement
-from graphkiln_compiler.ir.types import BOOL, F32, F64, I32, Buffer, DType, Var
+from graphkiln_compiler.ir.types import BOOL, F16, F32, F64, I32, Buffer, DType, Var
 from graphkiln_compiler.tensor import core
-from graphkiln_compiler.tensor.view import View
+from graphkiln_compiler.tensor.view import View, temporary
 
-_PRECISIONS = {115: F32, 100: F64}
+_PRECISIONS = {115: F32, 100: F64, 104: F16}
 _TRANSPOSED = {111: False, 112: True, 113: True}
 _COLUMN_MAJOR = {101: False, 102: True}
 
@@ -47,7 +47,25 @@ def gemm(node: Node) -> None:
 
     a, b = (matrix(name, _coded(node, f"trans_{name}", _TRANSPOSED)) for name in "ab")
     alpha, beta = (node.b.let(convert(node.value(name), dtype)) for name in ("__alpha", "__beta"))
-    node.b.add(MatMul(matrix("c", False), a, b, node.size("m"), node.size("n"), node.size("k"), alpha, beta))
+    product = MatMul(matrix("c", False), a, b, node.size("m"), node.size("n"), node.size("k"), alpha, beta)
+    if dtype.is_half:
+        _gemm_in_float32(node.b, product)
+    else:
+        node.b.add(product)
+
+
+def _gemm_in_float32(b: Builder, p: MatMul) -> None:
+    c, left, right = (
+        View(x.buffer, shape, (x.row_stride, x.column_stride), x.offset)
+        for x, shape in ((p.c, (p.m, p.n)), (p.a, (p.m, p.k)), (p.b, (p.k, p.n)))
+    )
+    core.matmul(b, sums := temporary(b, F32, c.shape), left, right)
+
+    def formula(total: Expr, old: Expr, alpha: Expr, beta: Expr) -> Expr:
+        scaled = op("mul", alpha, total)
+        return select(op("eq", beta, const(F32, 0)), scaled, op("add", scaled, op("mul", beta, old)))
+
+    core.elementwise(b, c, [sums, c, p.alpha, p.beta], formula, "GEMM")
 
 
 @library_node("DOT")
@@ -55,9 +73,10 @@ def dot(node: Node) -> None:
     dtype = _coded(node, "precision", _PRECISIONS)
     (x, x_start), (y, y_start) = (_array(node, name, dtype) for name in ("__x", "__y"))
     x_step, y_step, count = node.size("incx"), node.size("incy"), node.size("n")
-    total = node.b.cell(const(dtype, 0))
+    total = node.b.cell(const(core.working_type(dtype), 0))
     with node.b.loop(count, "DOT") as i:
-        node.b.store(total, op("mul", Load(x, x_start + i * x_step), Load(y, y_start + i * y_step)), "add")
+        factors = Load(x, x_start + i * x_step), Load(y, y_start + i * y_step)
+        node.b.store(total, op("mul", *map(core.widen, factors)), "add")
     node.give("__out", total)
 
 
