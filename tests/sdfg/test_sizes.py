@@ -247,3 +247,13 @@ def test_the_stride_of_a_loop_of_one_turn_is_no_row_length():
     arguments = {"x": "*float64", "y": "*float64", "_s0": "int64", "_s1": "int64"}
     text = g.graph(arguments, {"i": "int64", "j": "int64"}, nest)
     assert resolve(text, x=(3,), y=(4, 1)).values == {"_s0": 3, "_s1": 4}
+
+
+@STAGES
+@pytest.mark.parametrize("points", [4, 3])
+def test_an_axis_traced_equal_to_another_cannot_outgrow_it(expand, points):
+    source = "def f(x, y):\n    return np.sum((x[:, None, :] - y[None, :, :]) ** 2, axis=2)"
+    text = traced(source, expand, x=(7, 3), y=(3, 3))
+    assert resolve(text, x=(4, 2), y=(2, 2)).values == {"_s0": 4, "_s1": 2}
+    with pytest.raises(ArgumentError, match=r"send .*_s1"):
+        resolve(text, x=(points, 3), y=(4, 3))

@@ -62,16 +62,16 @@ def outgrown(
     values: Mapping[str, int],
     could_be_traced: Callable[[Mapping[str, Shape]], bool],
 ) -> tuple[str, Shape] | None:
-    """An array that may have been traced with an axis missing or of size 1, and its shape then.
+    """An array that may have been traced with an axis missing, of size 1 or equal to another, and its shape then.
 
-    docc builds such an axis into the graph, which goes on to use just the start of a larger upload. So does a graph
-    that means `a[0]`, and only the numbering can tell the two apart.
+    docc builds that into the graph, which goes on to use just the start of a larger upload. So does a graph that means
+    `a[0]` or `a[:n]`, and only the numbering can tell the two apart.
     """
-    smaller = {
-        array: found
-        for array, walk in walks.items()
-        if walk["fixed"] and (found := _smaller_shapes(shapes[array], reach(walk["sites"], values)))
-    }
+    smaller = {}
+    for array, walk in walks.items():
+        others = [values[name] for name in walk["sizes"]]
+        if walk["fixed"] and (found := _smaller_shapes(shapes[array], reach(walk["sites"], values), others)):
+            smaller[array] = found
     for choice in islice(product(*[[*found, shapes[array]] for array, found in smaller.items()]), _MAX_TRIED):
         changed = {array: shape for array, shape in zip(smaller, choice, strict=True) if shape != shapes[array]}
         if changed and could_be_traced({**shapes, **changed}):
@@ -81,10 +81,12 @@ def outgrown(
     return next(((array, found[0]) for array, found in smaller.items() if len(shapes[array]) > 1), None)
 
 
-def _smaller_shapes(shape: Shape, count: int) -> list[Shape]:
-    """The shapes of `count` elements that come from setting some axes to 1, or from dropping them."""
+def _smaller_shapes(shape: Shape, count: int, others: Collection[int]) -> list[Shape]:
+    """The shapes of `count` elements that come from cutting some axes to 1 or to one of `others`, or dropping them."""
     if count >= math.prod(shape):
         return []
-    cuts = islice(product(*[dict.fromkeys((1, size)) for size in shape]), _MAX_TRIED)
+    to_one = product(*[dict.fromkeys((1, size)) for size in shape])
+    to_others = product(*[dict.fromkeys((size, *(n for n in others if 0 < n < size))) for size in shape])
+    cuts = dict.fromkeys([*islice(to_one, _MAX_TRIED), *islice(to_others, _MAX_TRIED)])
     kept = [cut for cut in cuts if math.prod(cut) == count]
     return kept + [dropped for cut in kept if (dropped := tuple(size for size in cut if size != 1))]

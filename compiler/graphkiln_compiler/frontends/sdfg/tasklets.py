@@ -24,6 +24,8 @@ class Tasklet:
         if len(values) != self.operands:
             raise Invalid(f"{self.name} takes {self.operands} operands, not {len(values)}")
         floats = sum(value.dtype.is_float for value in values)
+        if self.name == "fp_fma" and not floats:  # docc expands an Einsum into this whatever its type
+            return self.formula(*_as_integers(values))
         if (self.name.startswith("fp_") and not floats) or (self.name.startswith("int_") and floats):
             raise Invalid(f"{self.name} cannot take {' and '.join(value.dtype.name for value in values)}")
         return self.formula(*self.meet(values))

@@ -32,8 +32,13 @@ def _coded(node: Node, key: str, meanings: dict[int, Any], default: int | None =
 def _array(node: Node, connector: str, dtype: DType | None = None) -> tuple[Buffer, Index]:
     pointer = node.pointer(connector)
     element = pointer.regions[0].element
-    if not isinstance(element, DType) or dtype not in (None, element):
+    if not isinstance(element, DType):
         raise Invalid(f"{connector} does not point to {dtype or 'numbers'}")
+    if dtype not in (None, element):
+        raise Invalid(
+            f"{connector} points to {element}, but the node's precision is {dtype}. docc writes `@` rightly only for "
+            "two float32 or two float64 arrays: convert them with astype, or use np.einsum"
+        )
     return pointer.buffer(node.b), pointer.offset
 
 
