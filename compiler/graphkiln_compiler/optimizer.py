@@ -14,6 +14,7 @@ from graphkiln_compiler.passes.epilogues import attach_epilogues
 from graphkiln_compiler.passes.find_products import find_products
 from graphkiln_compiler.passes.fuse import fuse
 from graphkiln_compiler.passes.guard import check_everything, guard
+from graphkiln_compiler.passes.halos import with_halos
 from graphkiln_compiler.passes.hoist import hoist
 from graphkiln_compiler.passes.inline import inline
 from graphkiln_compiler.passes.parallelize import parallelize
@@ -91,6 +92,7 @@ class Optimizer:
         # Hoisting turns elements that a loop accumulates into into cells, which are all that lanes can reduce into.
         self.record("hoist", hoist(self.body, facts, fast))
         self.record("vectorize", vectorize(self.body, facts, target, fast))
+        self.record("halos", with_halos(self.body, facts, target))
         self.record("parallelize", parallelize(join_cube_loops(self.body, facts), facts, target, fast))
         self.record("tile", tile(self.body))
         self.record("block rows", block_rows(mark_symmetric(self.body), facts))

@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass, replace
 from math import prod
+from operator import mul
 
 from graphkiln_compiler.ir import statements as s
 from graphkiln_compiler.ir.expressions import cast, const, op
@@ -90,7 +91,7 @@ class _Steps:
         kinds += [self._flat, self._update, self._update, self._scalar]
         if not is_large:
             kinds += [self._matmul, self._enclosed] * 2 + [self._pivots, self._pointers, self._resize]
-            kinds += [self._layers, self._in_time]
+            kinds += [self._layers, self._in_time, self._chain]
         self.kinds = [self._elementwise] * self.rng.randint(0, 3) + self.rng.sample(kinds, self.rng.randint(1, 5))
 
     def write(self):
@@ -277,9 +278,7 @@ class _Steps:
         arrays = [scope.new_parameter(axes, dtype) for _ in range(rng.randint(2, 3))]
 
         def part(array, cuts):
-            view = array.view
-            offset = sum((stride * rng.randint(0, cut) for stride, cut in zip(view.strides, cuts, strict=True)), ZERO)
-            return replace(view, shape=tuple(n - cut for n, cut in zip(view.shape, cuts, strict=True)), offset=offset)
+            return self._window(array.view, tuple(n - cut for n, cut in zip(array.view.shape, cuts, strict=True)))
 
         def edge(view, axis):
             shape = (*view.shape[:axis], ONE, *view.shape[axis + 1 :])
@@ -297,6 +296,25 @@ class _Steps:
                     core.copy(self.b, part(target, cuts), middle)
                 else:
                     self._compute(part(target, cuts), sources + [rng.choice(steps)] * scope.chance(0.3))
+
+    def _chain(self):
+        """Stencils of stencils, through temporaries, some of which have a margin."""
+        scope, rng = self.scope, self.rng
+        axes = (Axis(1), Axis(0), Axis(2))[: rng.choice([1, 2, 2, 2, 3])]
+        views = [scope.new_parameter(axes, dtype := scope.dtype()).view]
+        for _ in range(rng.randint(1, 3)):
+            cuts = [rng.choice([0, 1, 2]) for _ in axes]
+            shape = tuple(n - cut for n, cut in zip(views[-1].shape, cuts, strict=True))
+            target = core.temporary(self.b, dtype, rng.choice([shape, shape, views[-1].shape]))
+            sources = [self._window(view, shape) for view in (views[-1], views[-1], rng.choice(views))]
+            self._compute(self._window(target, shape), sources)
+            views.append(target)
+        result = self._window(rng.choice([views[0], *[scope.new_parameter(axes, dtype).view] * 4]), shape)
+        self._compute(result, [self._window(view, shape) for view in (views[-1], views[-1], rng.choice(views))])
+
+    def _window(self, view, shape):
+        spare = (self.rng.randint(0, (whole - part).constant) for whole, part in zip(view.shape, shape, strict=True))
+        return replace(view, shape=shape, offset=sum(map(mul, view.strides, spare), ZERO))
 
     def _pointers(self):
         """Two arrays that swap roles at each step."""

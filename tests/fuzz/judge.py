@@ -24,7 +24,7 @@ from graphkiln_compiler.ir.statements import For, Let
 from graphkiln_compiler.ir.types import Var
 from graphkiln_compiler.ir.verifier import verify
 from graphkiln_compiler.native import LoadedKernel
-from graphkiln_compiler.passes import parallelize, products, row_blocks
+from graphkiln_compiler.passes import halos, parallelize, products, row_blocks
 from tests.fuzz.generator import SIZE_NAMES
 from tests.fuzz.reference import Outcome, Reference, budget, interpret
 from tests.support import kernels
@@ -35,6 +35,8 @@ _CANARY = 0xA5
 _EAGER = [
     (parallelize, "_WORTH_THREADS", 1),
     (parallelize, "_CHUNK_WORK", 4),
+    (halos, "_SMALL", 3),
+    (halos, "_ROWS_PER_HALO", 1),
     (products, "_TINY", 0),
     (sweeps, "PIECE", 3),
     (row_blocks, "_SMALL_ROWS", 2),

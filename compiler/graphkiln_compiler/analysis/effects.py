@@ -125,6 +125,12 @@ def users(block: Block) -> dict[Buffer, list[int]]:
     return found
 
 
+def lifetimes(block: Block) -> dict[Buffer, range]:
+    """From the first to the last user of each temporary that the block allocates and that never moves."""
+    own = {s.buffer for s in block if isinstance(s, Alloc) and not s.buffer.pinned}
+    return {buffer: range(used[0], used[-1] + 1) for buffer, used in users(block).items() if buffer in own}
+
+
 def jumps(statement: Statement) -> bool:
     return isinstance(statement, Jump) or (isinstance(statement, Compound) and bool(effects(statement).jumps))
 

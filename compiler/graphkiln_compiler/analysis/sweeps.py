@@ -1,23 +1,22 @@
-"""Recognizes a time loop whose steps sweep over the rows of arrays, each row needing only the rows near it."""
+"""Reads statements as sweeps over the rows of arrays, and finds where each row reaches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from itertools import product as pairs
 from typing import NamedTuple
 
 from graphkiln_compiler.analysis.dependences import body_accesses, carried, slab
-from graphkiln_compiler.analysis.effects import effects, leaves_early
+from graphkiln_compiler.analysis.effects import leaves_early
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.analysis.polynomials import divide, exact_quotient
+from graphkiln_compiler.analysis.work import SCALE, work
 from graphkiln_compiler.ir.index import ONE, ZERO, Index, div, index, minimum
-from graphkiln_compiler.ir.rewrite import substitute, walk
-from graphkiln_compiler.ir.statements import Alloc, Block, For, Let, MatMul, Statement, Store
+from graphkiln_compiler.ir.rewrite import substitute
+from graphkiln_compiler.ir.statements import For, Statement, Store
 from graphkiln_compiler.ir.types import Buffer, Var
 
 PIECE = 512  # elements of a flat array that count as a row
-_FURTHEST = 4  # rows
-_MOST_SWEEPS = 16
-_MOST_SPANS = 48  # of one buffer
+FURTHEST = 4  # rows that a neighbour may be away
+MOST_SWEEPS = 16
 
 
 class Span(NamedTuple):
@@ -34,78 +33,40 @@ class Span(NamedTuple):
 class Sweep:
     loop: For  # turn i is row `first` + i; the turns may run in any order
     first: Index
-    spans: tuple[Span, ...]  # in the buffers that the time loop changes
+    spans: tuple[Span, ...]  # in the buffers that are followed
 
 
-@dataclass(frozen=True)
-class TimeLoop:
-    clocks: list[For]  # a perfect nest, all of which counts the steps
-    allocs: Block  # the steps' temporaries, which one allocation can serve
-    values: Block  # what a step computes once, from nothing that the loop changes
-    sweeps: list[Sweep]
-    reach: int  # rows further apart than this share no element
-    row_bytes: Index
-
-
-def time_loop(outer: For, facts: Facts) -> TimeLoop | None:
-    clocks, inside = _clocks(outer, facts)
-    body, fixed = clocks[-1].body, effects(outer).uses
-    changed = {buffer for s in body for buffer in effects(s).writes}
-    allocs = tuple(s for s in body if isinstance(s, Alloc) and not s.zeroed and s.extent.vars <= fixed)
-    values = tuple(s for s in body if isinstance(s, Let) and effects(s).reads.isdisjoint(changed))
-    others = [s for s in body if not isinstance(s, Let | Alloc)]
-    if len(allocs) + len(values) + len(others) < len(body) or not 0 < len(others) <= _MOST_SWEEPS:
-        return None
-    if any(clock.space or leaves_early(clock) or not clock.count.vars <= fixed for clock in clocks):
-        return None
-    if effects(outer).checks or any(b.pinned for b in changed) or any(isinstance(s, MatMul) for s in walk(body)):
-        return None
-    if not all(facts.is_tame(clock.count) and facts.holds(clock.count - 1) for clock in clocks):
-        return None
-    finder = _Finder(inside, changed, fixed, is_flat=not any(map(_is_over_rows, others)))
-    found = {}
-    for s in sorted(others, key=_is_over_rows, reverse=True):  # those first, since they show how long a row is
+def as_sweeps(block: Sequence[Statement], facts: Facts, changed: set[Buffer], fixed: Set[Var]) -> list[Sweep] | None:
+    """Follows the `changed` buffers. Counts and strides may depend on the `fixed` variables alone."""
+    finder, found = _Finder(facts, changed, fixed, is_flat=not any(map(is_over_rows, block))), {}
+    for s in sorted(block, key=is_over_rows, reverse=True):  # those first, since they show how long a row is
         if (sweep := finder.sweep(s)) is None:
             return None
         found[s] = sweep
-    sweeps = [found[s] for s in others]
-    reach = _reach({span: None for sweep in sweeps for span in sweep.spans}, facts)
-    row_bytes = sum((pitch * buffer.dtype.size for buffer, pitch in finder.pitches.items()), ZERO)
-    return None if reach is None else TimeLoop(clocks, allocs, values, sweeps, reach, row_bytes)
+    return [found[s] for s in block]
 
 
-def _clocks(outer: For, facts: Facts) -> tuple[list[For], Facts]:
-    clocks, inside = [outer], facts.inside(outer)
-    while len(body := clocks[-1].body) == 1 and _is_over_rows(inner := body[0]):
-        assert isinstance(inner, For)
-        if carried(inner, inside).is_parallel:
-            break
-        clocks.append(inner)
-        inside = inside.inside(inner)
-    return clocks, inside
+def pitches_of(sweeps: list[Sweep]) -> dict[Buffer, Index]:
+    return {span.buffer: span.pitch for sweep in sweeps for span in sweep.spans}
 
 
-def _is_over_rows(s: Statement) -> bool:
+def row_bytes(sweeps: list[Sweep]) -> Index:
+    return sum((pitch * buffer.dtype.size for buffer, pitch in pitches_of(sweeps).items()), ZERO)
+
+
+def row_cycles(sweeps: list[Sweep], facts: Facts) -> Index:
+    known = facts.arguments.vars | {var for var, _ in facts.loops}
+    return div(sum((work(sweep.loop.body, known) for sweep in sweeps if sweep.loop.count != ONE), ZERO), SCALE) + 1
+
+
+def is_over_rows(s: Statement) -> bool:
     return isinstance(s, For) and s.schedule.lanes == 1 and any(isinstance(x, For) for x in s.body)
-
-
-def _reach(spans: dict[Span, None], facts: Facts) -> int | None:
-    reach = 0
-    for buffer in {span.buffer: None for span in spans}:
-        own = [span for span in spans if span.buffer is buffer]
-        if len(own) > _MOST_SPANS:
-            return None
-        for a, b in pairs(own, own):
-            while (a.writes or b.writes) and not facts.holds(a.pitch * (reach + 1) + b.low - a.high - 1):
-                if (reach := reach + 1) > _FURTHEST:
-                    return None
-    return reach
 
 
 class _Finder:
     """All sweeps must agree on how long each buffer's rows are."""
 
-    def __init__(self, facts: Facts, changed: set[Buffer], fixed: set[Var], is_flat: bool) -> None:
+    def __init__(self, facts: Facts, changed: set[Buffer], fixed: Set[Var], is_flat: bool) -> None:
         self.facts, self.changed, self.fixed, self.is_flat = facts, changed, fixed, is_flat
         self.pitches: dict[Buffer, Index] = {}
 
@@ -126,12 +87,12 @@ class _Finder:
     def _readings(self, s: Statement) -> Iterator[Sweep]:
         if isinstance(s, For) and not s.space and not leaves_early(s) and self._are_fixed(s.count):
             yield from self._loop_readings(s) if carried(s, self.facts).is_parallel else ()
-        if isinstance(s, For | Store) and not _is_over_rows(s):
+        if isinstance(s, For | Store) and not is_over_rows(s):
             yield from self._as_one_row(s)
 
     def _loop_readings(self, loop: For) -> Iterator[Sweep]:
         # A loop down a column of known rows gives up its lanes.
-        if _is_over_rows(loop) or not self.pitches.keys().isdisjoint(body_accesses(loop)):
+        if is_over_rows(loop) or not self.pitches.keys().isdisjoint(body_accesses(loop)):
             yield from self._as_rows(loop, loop) if not self.is_flat else ()
         if self.is_flat:
             yield from self._in_pieces(loop, index(PIECE), div(loop.count - 1, PIECE) + 1)

@@ -51,6 +51,8 @@ class _Threader:
     def _loop(self, loop: For, facts: Facts) -> Block | None:
         if loop.schedule.epilogue or loop.space == "units":
             return (loop,)
+        if loop.schedule.work is not None:
+            return None
         ties = carried(loop, facts)
         is_nest = any(isinstance(s, For | MatMul) for s in loop.body)
         # Inside a serial nest a call to the pool would cost more than most vector loops do.

@@ -8,7 +8,7 @@ rows, as `x.T @ y` does.
 from dataclasses import dataclass, replace
 
 from graphkiln_compiler.analysis.dependences import carried
-from graphkiln_compiler.analysis.effects import block_effects, effects, leaves_early, users
+from graphkiln_compiler.analysis.effects import block_effects, effects, leaves_early, lifetimes
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.analysis.polynomials import exact_quotient
 from graphkiln_compiler.ir.builder import Builder
@@ -57,7 +57,7 @@ def block_rows(block: Block, facts: Facts) -> Block:
     if not any(isinstance(s, MatMul) for s in block):
         return block
     allocs = {s.buffer: s for s in block if isinstance(s, Alloc) and not s.buffer.pinned}
-    lives = {b: range(used[0], used[-1] + 1) for b, used in users(block).items() if b in allocs}
+    lives = lifetimes(block)
     out: list[Statement] = []
     gone: set[Buffer] = set()
     start = 0

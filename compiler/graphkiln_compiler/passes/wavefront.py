@@ -7,8 +7,8 @@ at either end, and a second phase does them. Every element sees the same operati
 
 from graphkiln_compiler.analysis.dependences import body_accesses
 from graphkiln_compiler.analysis.facts import Facts
-from graphkiln_compiler.analysis.sweeps import Sweep, TimeLoop, time_loop
-from graphkiln_compiler.analysis.work import SCALE, work
+from graphkiln_compiler.analysis.sweeps import Sweep, row_bytes, row_cycles
+from graphkiln_compiler.analysis.time_loops import TimeLoop, time_loop
 from graphkiln_compiler.codegen.target import Target
 from graphkiln_compiler.ir.builder import Builder
 from graphkiln_compiler.ir.expressions import Expr, op, threads
@@ -28,10 +28,7 @@ def wavefront(loop: For, facts: Facts, target: Target, is_reduction: bool) -> Bl
         return None
     if is_reduction and not all(_slides(found, sweep) for sweep in found.sweeps):
         return None
-    known = facts.arguments.vars | {var for var, _ in facts.loops}
-    whole = (sweep.loop.body for sweep in found.sweeps if sweep.loop.count != ONE)
-    cycles = div(sum((work(body, known) for body in whole), ZERO), SCALE) + 1
-    b, rows = Builder(), ONE
+    b, rows, cycles = Builder(), ONE, row_cycles(found.sweeps, facts)
     b.add(*found.allocs)
     for end in dict.fromkeys(sweep.first + sweep.loop.count for sweep in found.sweeps):
         rows = b.named(maximum(rows, end))
@@ -75,7 +72,7 @@ def _row_by_row(b: Builder, time: TimeLoop, rows: Index, cycles: Index) -> None:
 def _in_bands(b: Builder, time: TimeLoop, rows: Index, cycles: Index, cache_bytes: int) -> None:
     lag = len(time.sweeps) * time.reach  # of one step behind the one before
     size = b.named(maximum(div(rows - 1, b.index(threads(rows))) + 1, 2 * lag))
-    fitting = div(cache_bytes // 2, maximum(time.row_bytes * lag, 1)) - 1
+    fitting = div(cache_bytes // 2, maximum(row_bytes(time.sweeps) * lag, 1)) - 1
     height = b.named(maximum(minimum(minimum(fitting, div(size, 2 * lag)), _TALLEST), 1))
     runs, run = b.named(div(rows - 1, size) + 1), Var()
     with b.loop(div(_steps(time) - 1, height) + 1) as band, b.loop(2) as phase:
