@@ -10,7 +10,7 @@ from graphkiln_compiler.ir.expressions import Load, const, op
 from graphkiln_compiler.ir.index import ONE, ZERO, index, mod
 from graphkiln_compiler.ir.interpreter import KernelFault
 from graphkiln_compiler.ir.statements import Fault, Jump, Kernel, MatMul, Matrix
-from graphkiln_compiler.ir.types import F32, I64, Buffer, Var
+from graphkiln_compiler.ir.types import F32, I64, U16, U32, Buffer, Var
 from graphkiln_compiler.optimizer import optimize
 from tests.support.kernels import call_native
 
@@ -176,3 +176,13 @@ def test_a_hash_that_wraps_may_have_a_negative_remainder():
         with b.loop(4) as j:
             b.store(Load(out, 4 * i + j), Load(t, 4 * i + j), "add")
     assert_agrees(kernel_of(b, x, out, n), x=numbers(2000), out=numbers(8000), n=2000)
+
+
+@pytest.mark.parametrize("dtype", [U16, U32], ids=str)
+def test_a_quotient_clamped_to_zero_compiles(dtype):
+    b, (x, y) = Builder(), buffers("x y", dtype)
+    with b.loop(64) as i:
+        b.store(Load(y, i), op("min", op("div", Load(y, i), Load(x, i)), const(dtype, 0)))
+    arguments = {"x": np.arange(1, 65, dtype=dtype.name), "y": np.full(64, 999, dtype.name)}
+    call_native(kernel_of(b, x, y), arguments, "x86-64")
+    assert not arguments["y"].any()

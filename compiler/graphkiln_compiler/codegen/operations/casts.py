@@ -30,8 +30,7 @@ def cast(x: Value, dtype: DType) -> Value:
 def _saturate(x: Value, dtype: DType) -> Value:
     """LLVM's saturating intrinsics convert vectors one lane at a time. The poison here is never selected."""
     raised = x.like(dtype.lowest).at_least(x)
-    result = raised.convert("fptosi" if dtype.kind == "int" else "fptoui", dtype)
-    result = result.unless(x >= float(dtype.highest + 1), dtype.highest)
+    result = raised.cut_to(dtype).unless(x >= float(dtype.highest + 1), dtype.highest)
     return result.unless(x.is_nan(), 0) if dtype.kind == "int" else result
 
 

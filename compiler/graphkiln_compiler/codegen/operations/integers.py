@@ -31,7 +31,7 @@ def _divides_as_float(a: Value) -> bool:
 
 def _float_quotient(a: Value, b: Value) -> Value:
     wide, widen = F64 if a.dtype.size == 4 else F32, f"{_prefix(a)}itofp"
-    return (a.convert(widen, wide) / b.convert(widen, wide)).convert(f"fpto{_prefix(a)}i", a.dtype)
+    return (a.convert(widen, wide) / b.convert(widen, wide)).cut_to(a.dtype)
 
 
 def divide(a: Value, b: Value) -> Value:

@@ -67,6 +67,11 @@ class Value:
             return Value(self.fn, dtype, self.lanes, self.text)
         return self.then(f"{opcode} {self.typed} to {to}", dtype)
 
+    def cut_to(self, dtype: DType) -> Value:
+        """Toward zero. Unless it is frozen, LLVM 22 aborts when the integer is then clamped to 0."""
+        cut = self.convert("fptosi" if dtype.kind == "int" else "fptoui", dtype)
+        return cut.then(f"freeze {cut.typed}")
+
     def view(self, dtype: DType) -> Value:
         return self.convert("bitcast", dtype)
 
