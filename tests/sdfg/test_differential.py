@@ -5,10 +5,10 @@ import os
 import numpy as np
 import pytest
 
-from graphkiln_compiler.errors import ArgumentError, GraphError
+from graphkiln_compiler.errors import ArgumentError
 from tests.sdfg import programs
 from tests.sdfg.producer import export
-from tests.support.kernels import interpret, prepare, run_native
+from tests.support.kernels import interpret, run_native
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHKILN_FUZZ_ROUNDS", "8"))))
@@ -34,16 +34,3 @@ def test_random_program(seed):
         np.testing.assert_allclose(got, value, 1e-9, 1e-9, err_msg=f"{name} of\n{source}", strict=True)
         if name in reference:
             np.testing.assert_allclose(native[name], reference[name], 1e-9, 1e-9, err_msg=f"{name} of\n{source}")
-
-
-def test_an_expanded_integer_einsum_is_exact():
-    inputs = {"a": np.arange(6).reshape(2, 3) + 2**55, "b": np.arange(12).reshape(3, 4)}
-    text, function = export("def f(a, b):\n    return np.einsum('ij,jk->ik', a, b)", inputs, expand=True)
-    for run in (interpret, run_native):
-        np.testing.assert_array_equal(run(text, inputs)["_docc_ret_0"], function(**inputs).ravel())
-
-
-def test_a_product_of_mixed_types_is_refused_with_advice():
-    text, _ = export("def f(a, b):\n    return a @ b", {"a": np.ones((2, 3), "f4"), "b": np.ones((3, 4))})
-    with pytest.raises(GraphError, match=r"__A points to float32, but the node's precision is float64.*astype"):
-        prepare(text)

@@ -1,5 +1,6 @@
 """The text of constant nodes."""
 
+import math
 import re
 
 from graphkiln_compiler.frontends.sdfg.problems import Invalid, quote
@@ -7,7 +8,7 @@ from graphkiln_compiler.ir.expressions import Const, const
 from graphkiln_compiler.ir.types import DTYPES, F32, DType
 
 _NAMED: dict[str, int | float] = {"true": 1, "false": 0, "infinity": float("inf"), "inf": float("inf")}
-_NAMED |= {"nan": float("nan")}
+_NAMED |= {"nan": float("nan"), "m_pi": math.pi, "m_e": math.e}
 _NAMED |= {f"{name}_min": t.lowest for name, t in DTYPES.items() if t.is_integer}
 _NAMED |= {f"{name}_max": t.highest for name, t in DTYPES.items() if t.is_integer}
 _INTEGER = re.compile(r"([0-9]{1,30}|0x[0-9a-f]{1,16})u?l{0,2}")

@@ -1,5 +1,7 @@
 """Reads one block's nodes and edges into steps, and finds which steps must wait for which."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +12,9 @@ from graphkiln_compiler.frontends.sdfg.graph import Compute, Memlet, Move, Step
 from graphkiln_compiler.frontends.sdfg.problems import Invalid, Report, Unsupported, Where, quote
 from graphkiln_compiler.frontends.sdfg.syntax import Term
 from graphkiln_compiler.ir.expressions import Const
-from graphkiln_compiler.ir.types import DType
+from graphkiln_compiler.ir.types import F64, I64, DType
+
+_NUMBER = re.compile(r"-?[0-9]")
 
 
 @dataclass(eq=False, slots=True)
@@ -28,6 +32,7 @@ class BlockReader:
     def __init__(self, declared: Declarations, report: Report) -> None:
         self.steps: list[Step] = []
         self.accesses: list[Access] = []
+        self.computed: dict[str, Term] = {}  # scalars to set before the block runs
         self.from_2025 = False
         self._declared, self._report = declared, report
         self._nodes: dict[int, Access | Compute | None] = {}  # None: refused
@@ -72,13 +77,29 @@ class BlockReader:
             raise Unsupported(f"dataflow nodes of type {quote(kind)} are not supported")
         data = problems.field(raw, "data", str)
         if kind == "access_node":
+            if _NUMBER.match(data):  # docc writes the operand of `np.sqrt(2.0)` as if it were a container
+                return read_constant(data, I64 if data.lstrip("-").isdigit() else F64)
             self._declared.container(data)
             return data
         dtype = types.read_type(problems.field(raw, "data_type", dict), self._declared.term)
         dtype = dtype.dtype if isinstance(dtype, types.TensorType) else dtype
         if not isinstance(dtype, DType):
             raise Unsupported(f"the constant {quote(data)} is of {types.describe(dtype)} type, which is not supported")
-        return read_constant(data, dtype)
+        try:
+            return read_constant(data, dtype)
+        except Invalid as error:
+            with suppress(Invalid):
+                return self._computed(data, dtype)
+            raise error
+
+    def _computed(self, text: str, dtype: DType) -> str:
+        """A container for a constant that is an expression. docc writes `x.size` so, and `n.0` for an integer `n`."""
+        term = self._declared.term(text.removesuffix(".0"))
+        name = f"({term.text}) as {dtype}"
+        self._declared.containers.setdefault(name, dtype)
+        self._declared.scalar(name)
+        self.computed[name] = term
+        return name
 
     def _end(self, raw: Any, key: str) -> Access | Compute:
         identity = problems.field(raw, key, int)

@@ -93,7 +93,7 @@ class Reader:
     def _item(self, where: Where, body: list[Item]) -> None:
         kind = field(where.element, "type", str)
         if kind == "block":
-            body.append(self._block(where))
+            self._block(where, body)
         elif kind == "assignment_block":
             self._assignments(where, body)
         elif kind in ("for", "map", "reduce", "while"):
@@ -111,7 +111,7 @@ class Reader:
         else:
             raise Unsupported(f"control flow of type {quote(kind)} is not supported")
 
-    def _block(self, where: Where) -> Dataflow:
+    def _block(self, where: Where, body: list[Item]) -> None:
         reader = BlockReader(self._declared, self._report)
         reader.read(where)
         self._from_2025 |= reader.from_2025
@@ -127,7 +127,10 @@ class Reader:
                 self._ambiguous.append((block, reader.accesses))
         for step in block.steps:
             self._note_effects(step)
-        return block
+        for name, term in sorted(reader.computed.items()):
+            self._note_write(name)
+            body.append(Assignment(where, name, term))
+        body.append(block)
 
     def _note_write(self, name: str) -> None:
         self.written.add(name)

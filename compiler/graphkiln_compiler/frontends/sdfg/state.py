@@ -54,6 +54,8 @@ class State:
             tuple(map(self.integer, base.strides)),
             self.integer(base.offset),
         )
+        if any(term.tree == -1 for term in base.shape):
+            raise Invalid("a shape has the size -1, which docc takes to the letter: spell out the sizes in np.reshape")
         name = str(memlet.data)
         if name in self._flow.initial and self._flow.used[memlet] is self._flow.initial[name]:
             seen = self.layouts.setdefault(name, {})

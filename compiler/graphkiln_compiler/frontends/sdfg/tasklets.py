@@ -12,6 +12,14 @@ from graphkiln_compiler.tensor.core import widen
 
 Formula = Callable[..., Expr]
 
+# docc also writes these for the other kind of number: in an integer einsum, for `-x` on an int32, and to compare
+# arrays of bools, or of integers with floats. Each has one plain meaning there.
+_EITHER_KIND = {
+    *("fp_fma", "fp_neg", "int_eq", "int_ne"),
+    *(f"fp_o{name}" for name in ("eq", "ne", "ge", "gt", "le", "lt")),
+    *(f"int_s{name}" for name in ("ge", "gt", "le", "lt")),
+}
+
 
 @dataclass(frozen=True)
 class Tasklet:
@@ -24,11 +32,11 @@ class Tasklet:
         if len(values) != self.operands:
             raise Invalid(f"{self.name} takes {self.operands} operands, not {len(values)}")
         floats = sum(value.dtype.is_float for value in values)
-        if self.name == "fp_fma" and not floats:  # docc expands an Einsum into this whatever its type
-            return self.formula(*_as_integers(values))
-        if (self.name.startswith("fp_") and not floats) or (self.name.startswith("int_") and floats):
+        if not self.name.startswith("int_" if floats else "fp_"):
+            return self.formula(*self.meet(values))
+        if self.name not in _EITHER_KIND:
             raise Invalid(f"{self.name} cannot take {' and '.join(value.dtype.name for value in values)}")
-        return self.formula(*self.meet(values))
+        return self.formula(*(_as_floats if floats else _as_integers)(values))
 
 
 def _integer_type(kind: str, size: int) -> DType:

@@ -1,0 +1,63 @@
+"""Everyday NumPy that docc writes in ways of its own."""
+
+import numpy as np
+import pytest
+
+from graphkiln_compiler.errors import GraphError
+from tests.sdfg import graphs as g
+from tests.sdfg.producer import export
+from tests.support.kernels import prepare
+
+
+def arguments(rows, columns):
+    rng = np.random.default_rng(rows)
+    return {"x": rng.uniform(-4, 4, (rows, columns)), "k": rng.integers(-4, 4, (rows, columns), np.int32), "n": 2}
+
+
+def traced(expression, expand=False):
+    return export(f"def f(x, k, n):\n    return {expression}", arguments(7, 5), expand)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "0.5 * x * (1.0 + np.tanh(np.sqrt(2.0 / np.pi) * (x + 0.044715 * x**3)))",
+        "x / np.sqrt(64.0) + np.exp(-1.5) * np.e",
+        "x / x.size + np.sum(x) / x.size",
+        "x > n",
+        "k > 1.5",
+        "k <= x",
+        "(x > 0.0) != (k > 0)",
+        "-k[1, 2]",
+    ],
+)
+def test_an_expression_gives_numpys_value(expression):
+    text, function = traced(expression)
+    inputs = arguments(4, 9)
+    np.testing.assert_allclose(g.run(text, inputs)["_docc_ret_0"], function(**inputs), 1e-9, 1e-12)
+
+
+def test_the_size_of_a_slice_is_a_number():
+    source = "def f(x, n):\n    y = x[n:]\n    return y / y.shape[0]"
+    text, _ = export(source, {"x": np.ones(7), "n": 2})
+    assert g.run(text, {"x": np.arange(5.0), "n": 1})["_docc_ret_0"].tolist() == [0.25, 0.5, 0.75, 1]
+
+
+def test_an_expanded_integer_einsum_is_exact():
+    inputs = {"a": np.arange(6).reshape(2, 3) + 2**55, "b": np.arange(12).reshape(3, 4)}
+    text, function = export("def f(a, b):\n    return np.einsum('ij,jk->ik', a, b)", inputs, expand=True)
+    np.testing.assert_array_equal(g.run(text, inputs)["_docc_ret_0"], function(**inputs).ravel())
+
+
+@pytest.mark.parametrize(
+    ("expression", "advice"),
+    [
+        ("np.reshape(x, (-1,)) * 2.0", "spell out the sizes"),
+        ("np.reshape(x, (x.shape[0], -1))", "spell out the sizes"),
+        ("k @ x[0, :]", "points to int32, but the node's precision is float64.*astype"),
+        ("np.clip(x, None, 1.0)", "the constant 'None' is not a number"),
+    ],
+)
+def test_a_graph_that_docc_wrote_wrongly_is_refused(expression, advice):
+    with pytest.raises(GraphError, match=advice):
+        prepare(traced(expression)[0])
