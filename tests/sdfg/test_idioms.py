@@ -61,3 +61,10 @@ def test_an_expanded_integer_einsum_is_exact():
 def test_a_graph_that_docc_wrote_wrongly_is_refused(expression, advice):
     with pytest.raises(GraphError, match=advice):
         prepare(traced(expression)[0])
+
+
+def test_a_product_of_minus_one_rows_is_refused():
+    inputs = {"a": np.ones((7, 5)), "b": np.ones((5, 3)), "c": np.ones((6, 3))}
+    text, _ = export("def f(a, b, c):\n    c[:] = a[:-1, :] @ b", inputs)
+    with pytest.raises(GraphError, match="'m' is negative"):
+        prepare(text)

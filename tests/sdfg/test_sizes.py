@@ -125,7 +125,8 @@ def test_sent_sizes_must_agree_with_a_view():
 
 def test_a_size_that_nothing_reads_is_not_asked_for():
     text = traced("def f(x, p):\n    return x[p]", x=(9,), p=np.zeros(4, np.int64))
-    assert resolve(text, x=(6,), p=(6,)).shapes == {"_docc_ret_0": (6,)}
+    sizes = resolve(text, x=(6,), p=(6,))
+    assert (sizes.shapes, sizes.values) == ({"_docc_ret_0": (6,)}, {"_s0": 1, "_s1": 6})
 
 
 def test_a_flat_result_takes_a_shape_of_the_same_count():

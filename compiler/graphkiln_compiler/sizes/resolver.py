@@ -201,7 +201,8 @@ class Resolver:
                 "the pattern of equal, different and unit sizes that it was traced with",
                 needed,
             )
-        return dict.fromkeys(unknown, 0)  # the graph never reads them
+        # The graph never reads them, but a 0 would send a CPU to its slow fallback, and a GPU would refuse it.
+        return dict.fromkeys(unknown, 1)
 
     def _results(self, evidence: Mapping[str, Any], given: dict[str, Shape], known: Bindings) -> dict[str, Shape]:
         return {

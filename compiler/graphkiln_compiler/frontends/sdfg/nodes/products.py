@@ -42,6 +42,13 @@ def _array(node: Node, connector: str, dtype: DType | None = None) -> tuple[Buff
     return pointer.buffer(node.b), pointer.offset
 
 
+def _count(node: Node, key: str) -> Index:
+    size = node.size(key)
+    if (size.constant or 0) < 0:
+        raise Invalid(f"'{key}' is negative. docc writes that for a slice such as `a[:-1]`: count from the start")
+    return size
+
+
 @library_node("GEMM")
 def gemm(node: Node) -> None:
     dtype, column_major = _coded(node, "precision", _PRECISIONS), _coded(node, "layout", _COLUMN_MAJOR, 101)
@@ -52,7 +59,8 @@ def gemm(node: Node) -> None:
 
     a, b = (matrix(name, _coded(node, f"trans_{name}", _TRANSPOSED)) for name in "ab")
     alpha, beta = (node.b.let(convert(node.value(name), dtype)) for name in ("__alpha", "__beta"))
-    product = MatMul(matrix("c", False), a, b, node.size("m"), node.size("n"), node.size("k"), alpha, beta)
+    m, n, k = (_count(node, name) for name in "mnk")
+    product = MatMul(matrix("c", False), a, b, m, n, k, alpha, beta)
     if dtype.is_half:
         _gemm_in_float32(node.b, product)
     else:
@@ -77,7 +85,7 @@ def _gemm_in_float32(b: Builder, p: MatMul) -> None:
 def dot(node: Node) -> None:
     dtype = _coded(node, "precision", _PRECISIONS)
     (x, x_start), (y, y_start) = (_array(node, name, dtype) for name in ("__x", "__y"))
-    x_step, y_step, count = node.size("incx"), node.size("incy"), node.size("n")
+    x_step, y_step, count = node.size("incx"), node.size("incy"), _count(node, "n")
     total = node.b.cell(const(core.working_type(dtype), 0))
     with node.b.loop(count, "DOT") as i:
         factors = Load(x, x_start + i * x_step), Load(y, y_start + i * y_step)
