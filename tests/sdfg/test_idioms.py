@@ -68,3 +68,9 @@ def test_a_product_of_minus_one_rows_is_refused():
     text, _ = export("def f(a, b, c):\n    c[:] = a[:-1, :] @ b", inputs)
     with pytest.raises(GraphError, match="'m' is negative"):
         prepare(text)
+
+
+def test_an_expanded_graph_may_index_a_broadcast_scalar():
+    text, function = traced("np.where(x > 0.0, np.max(x), x)", expand=True)
+    inputs = arguments(4, 9)
+    np.testing.assert_array_equal(g.run(text, inputs)["_docc_ret_0"], function(**inputs).ravel())

@@ -136,7 +136,9 @@ class State:
         base = memlet.base.dtype if isinstance(memlet.base, TensorType) else memlet.base
         if not isinstance(base, DType):
             raise Unsupported(f"a number is used as of {describe(base)} type, which is not supported")
-        if any(term.tree != 0 for term in memlet.subset) and not isinstance(memlet.base, TensorType):
+        # docc's expansion leaves the loop's counters on a scalar that was broadcast.
+        stray = any(term.tree != 0 and not term.symbols for term in memlet.subset)
+        if stray and not isinstance(memlet.base, TensorType):
             raise Invalid("a scalar has a subset")
         return base
 
