@@ -111,7 +111,15 @@ class _Variant(Machine):
         return self._forgiving(write, anywhere=is_idle)  # a[i] = a[i] may be dropped, fault and all
 
     def _matmul(self, node):
-        self._forgiving(lambda: Machine._matmul(self, node))()
+        self._forgiving(lambda: self._loose_product(node))()
+
+    def _loose_product(self, node):
+        """The operands' nudges can cancel in a long sum, whose own rounding may differ too."""
+        super()._matmul(node)
+        memory = self.values[node.c.buffer]
+        for at in self._positions(node.c, *(self.expression(size)() for size in (node.m, node.n))):
+            if "add" in self._loose and not _is_small_and_whole(memory[at]):
+                memory[at] = self._nudged(memory[at], abs(memory[at]), node.c.buffer.dtype)
 
     def _forgiving(self, step, otherwise=None, anywhere=False):
         """Skips a step that faults, unless it does so in a parameter."""
