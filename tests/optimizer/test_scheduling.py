@@ -51,7 +51,7 @@ def test_a_recurrence_down_columns_is_parallel_across_them():
     program.check()
 
 
-@pytest.mark.parametrize("dimensions", [2, 3, 6, 7, 19])
+@pytest.mark.parametrize("dimensions", [2, 3, 7, 48, 49])
 def test_a_tiny_inner_axis_puts_the_lanes_outside(dimensions):
     program = Program(
         """

@@ -10,7 +10,8 @@ from graphkiln_compiler.analysis.effects import cells, own_uses
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.codegen.interleaved import WIDEST_STRIDE
 from graphkiln_compiler.codegen.target import Target
-from graphkiln_compiler.ir.expressions import Op
+from graphkiln_compiler.ir.builder import Builder
+from graphkiln_compiler.ir.expressions import Op, op, select
 from graphkiln_compiler.ir.index import ZERO, Index, index
 from graphkiln_compiler.ir.rewrite import blocks, place, walk
 from graphkiln_compiler.ir.statements import (
@@ -34,7 +35,8 @@ from graphkiln_compiler.passes.snapshot import stage_rows
 _UNKNOWN_TURNS = 128
 _WHILE_TURNS = 8
 _FINISH = 12  # folding a vector of partial results into one
-_SHORT = 6
+_SHORT, _SHORT_WITH_FULL_LANES = 6, 48  # the longest innermost size for which lanes go outside
+_ENOUGH_VECTORS = 4
 _WORTH_A_VERSION = 3
 _CHEAP = 40  # instructions in a body that is worth unrolling
 
@@ -55,8 +57,11 @@ def _versions(s: Statement, facts: Facts, chooser: "_Chooser") -> Block:
     scalar_cost = replace(short, scalar=True).block((s,), facts)[1]
     if cost * _WORTH_A_VERSION > scalar_cost or not (isinstance(across, For) and across.schedule.lanes > 1):
         return (usual,)
-    is_short = Var(BOOL)
-    return Let(is_short, Op("le", BOOL, (size, index(_SHORT)))), If(is_short, (across,), (usual,))
+    b = Builder()
+    fills_lanes = b.let(op("le", index(_ENOUGH_VECTORS * across.schedule.lanes), s.count))
+    longest = b.index(select(fills_lanes, index(_SHORT_WITH_FULL_LANES), index(_SHORT)))
+    b.add(If(b.let(op("le", size, longest)), (across,), (usual,)))
+    return b.finish()
 
 
 def _innermost_size(outer: For, facts: Facts) -> Index | None:
