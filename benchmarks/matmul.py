@@ -73,7 +73,7 @@ def compiled(dtype: str, layout: str, target: str) -> LoadedKernel:
 def turn(action: Callable[[], object]) -> list[float]:
     action()
     times: list[float] = []
-    while sum(times) < TURN_SECONDS:
+    while sum(times) < TURN_SECONDS or len(times) < 3:
         start = time.perf_counter()
         action()
         times.append(time.perf_counter() - start)
@@ -105,7 +105,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES.split())
     parser.add_argument("--target", default="host")
-    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--turns", type=int, default=9)
     options = parser.parse_args()
     print("| MxNxK | Graphkiln, GFLOP/s | OpenBLAS, GFLOP/s | Ratio |\n|---|--:|--:|--:|")
     ratios = []

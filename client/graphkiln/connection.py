@@ -2,6 +2,7 @@
 
 import contextlib
 import email.utils
+import functools
 import json
 import random
 import time
@@ -17,6 +18,7 @@ Query: TypeAlias = Sequence[tuple[str, str]]
 
 _STEP = 1 << 20
 _CONNECT_SECONDS = 5
+_KEPT_URLS = 256
 _LEAST_PAUSE = 0.05
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -41,6 +43,9 @@ class Connection:
             timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
             trust_env=address.host not in _LOOPBACK,  # a proxy's loopback is not ours
         )
+        # httpx takes longer to put a URL together than the server takes over a small request.
+        build = self._http.build_request
+        self._url = functools.lru_cache(_KEPT_URLS)(lambda path, query: build("GET", path, params=query).url)
 
     def close(self) -> None:
         self._http.close()
@@ -78,8 +83,7 @@ class Connection:
     def _exchange(self, path: str, query: Query, body: bytes | None, headers: Mapping[str, str]) -> tuple[int, Answer]:
         with self._http.stream(
             "GET" if body is None else "POST",
-            path,
-            params=tuple(query),
+            self._url(path, tuple(query)),
             content=body if body is None or len(body) <= _STEP else self._pieces(body),
             headers=headers if body is None else {**headers, "content-length": str(len(body))},
         ) as response:
