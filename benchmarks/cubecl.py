@@ -6,6 +6,7 @@ The kernels are those of tests/cases/cubecl, in checked mode. Each result is com
 import argparse
 import gzip
 import json
+import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from graphkiln_compiler.options import Limits, Options
 from graphkiln_compiler.sizes import Resolver
 
 CASES = Path(__file__).parent.parent / "tests" / "cases" / "cubecl"
-SETTLE_SECONDS = 0.15  # OpenBLAS's threads spin for about 0.1 s after a call
+TURNS = 7
 
 Array = NDArray[np.float32]
 
@@ -120,8 +121,9 @@ def row(name: str, seconds: float) -> str:
     match.kernel()
     match.peer()
     np.testing.assert_allclose(*match.results, rtol=1e-4, atol=1e-5 * np.abs(match.results[1]).max())
-    time.sleep(SETTLE_SECONDS)
-    ours, theirs = median_seconds(match.kernel, seconds), median_seconds(match.peer, seconds)
+    # The warm-up of a turn outlasts the spinning of OpenBLAS's idle threads.
+    turns = [(median_seconds(match.kernel, seconds), median_seconds(match.peer, seconds)) for _ in range(TURNS)]
+    ours, theirs = map(statistics.median, zip(*turns, strict=True))
     figures = f"{ours * 1e3:.3f} | {match.peer_name} | {theirs * 1e3:.3f} | {theirs / ours:.2f}x"
     return f"| {name} | {match.size} | {match.kernel.compile_seconds * 1e3:.0f} | {figures} |"
 
@@ -129,7 +131,7 @@ def row(name: str, seconds: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kernels", nargs="*", help=f"of {', '.join(MATCHES)} (default: all)")
-    parser.add_argument("--seconds", type=float, default=0.4, help="how long to time each side")
+    parser.add_argument("--seconds", type=float, default=0.1, help="how long to time each turn")
     options = parser.parse_args()
     if unknown := set(options.kernels) - MATCHES.keys():
         parser.error(f"there is no kernel {min(unknown)}")
