@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from graphkiln_compiler.errors import CompilerBug
 from graphkiln_compiler.ir.expressions import Const, Expr, Load, Op, cast
 from graphkiln_compiler.ir.index import ONE, ZERO, Index, IndexLike, index
-from graphkiln_compiler.ir.statements import Alloc, Block, For, If, Let, Statement, Store
+from graphkiln_compiler.ir.statements import Alloc, Block, For, If, Let, Schedule, Statement, Store
 from graphkiln_compiler.ir.types import I64, Buffer, DType, Var
 
 
@@ -71,11 +71,11 @@ class Builder:
             self._open.pop()
 
     @contextmanager
-    def loop(self, count: IndexLike, label: str = "") -> Iterator[Index]:
+    def loop(self, count: IndexLike, label: str = "", note: str = "") -> Iterator[Index]:
         var = Var()
         with self.block() as body:
             yield index(var)
-        self.add(For(var, index(count), tuple(body), label))
+        self.add(For(var, index(count), tuple(body), label, Schedule(note=note)))
 
     @contextmanager
     def loops(self, shape: Sequence[IndexLike], label: str = "") -> Iterator[tuple[Index, ...]]:

@@ -60,9 +60,14 @@ def _steps(time: TimeLoop) -> Index:
     return product(clock.count for clock in time.clocks)
 
 
+def _why_in_order(time: TimeLoop) -> str:
+    reason = time.clocks[0].schedule.note or "its iterations add to the same elements"
+    return f"{reason}; each row takes several of them at a time"
+
+
 def _row_by_row(b: Builder, time: TimeLoop, rows: Index, cycles: Index) -> None:
     row = Var()
-    with b.block() as body, b.loop(_steps(time)) as step:
+    with b.block() as body, b.loop(_steps(time), note=_why_in_order(time)) as step:
         _start_step(b, time, step)
         for sweep in time.sweeps:
             _one_row(b, sweep, index(row))
@@ -75,7 +80,7 @@ def _in_bands(b: Builder, time: TimeLoop, rows: Index, cycles: Index, cache_byte
     fitting = div(cache_bytes // 2, maximum(row_bytes(time.sweeps) * lag, 1)) - 1
     height = b.named(maximum(minimum(minimum(fitting, div(size, 2 * lag)), _TALLEST), 1))
     runs, run = b.named(div(rows - 1, size) + 1), Var()
-    with b.loop(div(_steps(time) - 1, height) + 1) as band, b.loop(2) as phase:
+    with b.loop(div(_steps(time) - 1, height) + 1, note=_why_in_order(time)) as band, b.loop(2) as phase:
         steps = b.named(minimum(height, _steps(time) - band * height))
         length = b.named(size + (steps * 2 * lag - size) * phase)
         with b.block() as body, b.loop(length) as front, b.loop(steps) as step:
