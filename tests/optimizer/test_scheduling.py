@@ -139,3 +139,18 @@ def test_a_transpose_in_tiles_has_the_right_edges(target, dtype):
         x = uniform(*shape, dtype=dtype)
         results = run_native(json.dumps({"nodes": nodes}).encode(), {"x": x}, target=target)
         np.testing.assert_array_equal(results["y"], x.T)
+
+
+def test_a_variable_that_only_one_branch_uses_does_not_tie_the_iterations():
+    source = """
+        def f(x, y, flip):
+            for i in range(x.shape[0]):
+                v = x[i]
+                if v > 1.0:
+                    y[i] = v * v
+                else:
+                    y[i] = -v if flip else v
+        """
+    program = Program(source, x=uniform(203), y=uniform(203), flip=True)
+    assert program.threaded
+    program.check()

@@ -3,14 +3,28 @@
 from graphkiln_compiler.analysis.effects import effects, jumps, own_uses
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.analysis.liveness import Liveness
-from graphkiln_compiler.ir.index import ZERO
-from graphkiln_compiler.ir.rewrite import move, place, with_body
+from graphkiln_compiler.ir.index import ONE, ZERO
+from graphkiln_compiler.ir.rewrite import move, place, walk, with_body
 from graphkiln_compiler.ir.statements import Alloc, Block, Compound, For, If, Let, MatMul, Statement, Store, While
 from graphkiln_compiler.ir.types import Buffer, Var
 
 
 def prune(block: Block, facts: Facts) -> Block:
     return _Pruner(block, facts).block(block, set(), set())
+
+
+def _feeds_only_itself(cell: Buffer, block: Block) -> bool:
+    """As a dead store does once `simplify` has made a branch around it into a choice between the old and new value."""
+    fed: set[Var] = set()
+    for s in walk(block):
+        is_cell = not isinstance(s, Compound) and effects(s).touches(cell)
+        if not is_cell and fed.isdisjoint(own_uses(s)):
+            continue
+        if isinstance(s, Let):
+            fed.add(s.var)
+        elif not (is_cell and isinstance(s, Store)):
+            return False
+    return True
 
 
 class _Pruner:
@@ -68,8 +82,9 @@ class _Pruner:
         return If(s.condition, then, orelse) if then or orelse else None
 
     def _loop(self, loop: For | While, after: set[Buffer]) -> Statement | None:
-        live = after | self.liveness.of_body(loop).exposed
-        inside = effects(loop)
+        exposed, inside = self.liveness.of_body(loop).exposed, effects(loop)
+        cells = (b for b in exposed & inside.writes if self._is_dead(b, after) and self.liveness.extents[b] == ONE)
+        live = after | exposed - {cell for cell in cells if _feeds_only_itself(cell, loop.body)}
         private = [b for b in inside.reads if b in inside.writes and self._is_dead(b, live)]
         copies = {b: self.liveness.add_copy(b) for b in sorted(private, key=lambda b: b.length.order)}
         body = move(loop.body, {b: (copy.buffer, ZERO) for b, copy in copies.items()})
