@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 from graphkiln_compiler.analysis.dependences import body_accesses, carried, slab
-from graphkiln_compiler.analysis.effects import leaves_early
+from graphkiln_compiler.analysis.effects import jumps, leaves_early
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.analysis.polynomials import divide, exact_quotient
 from graphkiln_compiler.analysis.work import SCALE, work
@@ -34,16 +35,38 @@ class Sweep:
     loop: For  # turn i is row `first` + i; the turns may run in any order
     first: Index
     spans: tuple[Span, ...]  # in the buffers that are followed
+    flat: tuple[For, Index] | None = None  # the loop that was cut into these rows, and their length
 
 
-def as_sweeps(block: Sequence[Statement], facts: Facts, changed: set[Buffer], fixed: Set[Var]) -> list[Sweep] | None:
+def as_sweeps(
+    block: Sequence[Statement], facts: Facts, changed: set[Buffer], fixed: Set[Var], width: Index | None = None
+) -> list[Sweep] | None:
     """Follows the `changed` buffers. Counts and strides may depend on the `fixed` variables alone."""
-    finder, found = _Finder(facts, changed, fixed, is_flat=not any(map(is_over_rows, block))), {}
+    is_flat = width is None and not any(map(is_over_rows, block))
+    finder, found = _Finder(facts, changed, fixed, width, is_flat), {}
     for s in sorted(block, key=is_over_rows, reverse=True):  # those first, since they show how long a row is
         if (sweep := finder.sweep(s)) is None:
             return None
         found[s] = sweep
     return [found[s] for s in block]
+
+
+def collapsed_width(block: Sequence[Statement], changed: set[Buffer], facts: Facts) -> Index | None:
+    """Nests over whole rows have become flat loops, in which only the distance to a neighbour shows a row's length."""
+    loops = [] if any(map(is_over_rows, block)) else [s for s in block if isinstance(s, For)]
+    for offset, rows in product(_offsets(loops, changed), range(FURTHEST, 0, -1)):
+        width = exact_quotient(offset, index(rows)) if offset.constant not in range(FURTHEST * PIECE) else None
+        is_size = width is not None and width.vars <= facts.arguments.vars and facts.holds(width - 1)
+        if width is not None and is_size and all(exact_quotient(loop.count, width) is not None for loop in loops):
+            return width
+    return None
+
+
+def _offsets(loops: list[For], buffers: set[Buffer]) -> Iterator[Index]:
+    for loop in loops:
+        for access in (a for buffer, group in body_accesses(loop).items() if buffer in buffers for a in group):
+            if access.at is not None and (parts := access.at.linear(loop.var)):
+                yield parts[1]
 
 
 def pitches_of(sweeps: list[Sweep]) -> dict[Buffer, Index]:
@@ -66,8 +89,9 @@ def is_over_rows(s: Statement) -> bool:
 class _Finder:
     """All sweeps must agree on how long each buffer's rows are."""
 
-    def __init__(self, facts: Facts, changed: set[Buffer], fixed: Set[Var], is_flat: bool) -> None:
+    def __init__(self, facts: Facts, changed: set[Buffer], fixed: Set[Var], width: Index | None, is_flat: bool) -> None:
         self.facts, self.changed, self.fixed, self.is_flat = facts, changed, fixed, is_flat
+        self.widths = [] if width is None else [width]
         self.pitches: dict[Buffer, Index] = {}
 
     def sweep(self, s: Statement) -> Sweep | None:
@@ -85,6 +109,8 @@ class _Finder:
         return all(value.vars <= self.fixed and self.facts.is_tame(value) for value in values)
 
     def _readings(self, s: Statement) -> Iterator[Sweep]:
+        if jumps(s):  # a `return` would end only its own row
+            return
         if isinstance(s, For) and not s.space and not leaves_early(s) and self._are_fixed(s.count):
             yield from self._loop_readings(s) if carried(s, self.facts).is_parallel else ()
         if isinstance(s, For | Store) and not is_over_rows(s):
@@ -96,7 +122,8 @@ class _Finder:
             yield from self._as_rows(loop, loop) if not self.is_flat else ()
         if self.is_flat:
             yield from self._in_pieces(loop, index(PIECE), div(loop.count - 1, PIECE) + 1)
-        for pitch in dict.fromkeys(self.pitches.values()) if loop.schedule.lanes > 1 and not self.is_flat else ():
+        widths = dict.fromkeys([*self.widths, *self.pitches.values()])
+        for pitch in widths if loop.schedule.lanes > 1 and not self.is_flat else ():
             if (rows := exact_quotient(loop.count, pitch)) is not None and rows != ONE:
                 yield from self._in_pieces(loop, pitch, rows)
 
@@ -114,7 +141,8 @@ class _Finder:
         row = Var()
         whole = replace(loop, count=width, body=substitute(loop.body, {loop.var: width * row + loop.var}))
         clipped = replace(whole, count=minimum(width, loop.count - width * row))
-        return self._as_rows(For(row, rows, (clipped,)), For(row, rows, (whole,)))
+        for sweep in self._as_rows(For(row, rows, (clipped,)), For(row, rows, (whole,))):
+            yield replace(sweep, flat=(loop, width))
 
     def _as_one_row(self, s: Statement) -> Iterator[Sweep]:
         """Such as a boundary condition."""

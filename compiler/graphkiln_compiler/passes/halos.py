@@ -14,6 +14,7 @@ from graphkiln_compiler.analysis.sweeps import (
     Span,
     Sweep,
     as_sweeps,
+    collapsed_width,
     pitches_of,
     row_bytes,
     row_cycles,
@@ -21,7 +22,7 @@ from graphkiln_compiler.analysis.sweeps import (
 from graphkiln_compiler.codegen.target import Target
 from graphkiln_compiler.ir.builder import Builder
 from graphkiln_compiler.ir.expressions import op, select
-from graphkiln_compiler.ir.index import ZERO, Index, div, index, maximum, minimum
+from graphkiln_compiler.ir.index import ONE, ZERO, Index, div, index, maximum, minimum
 from graphkiln_compiler.ir.rewrite import move, substitute, walk
 from graphkiln_compiler.ir.statements import Alloc, Block, For, Let, MatMul, Schedule, Statement
 from graphkiln_compiler.ir.types import Buffer, Var
@@ -96,7 +97,7 @@ def _chain(block: Block, start: int, lives: dict[Buffer, range], facts: Facts) -
         return None
     if any(isinstance(s, MatMul) or (isinstance(s, For) and s.schedule.epilogue) for s in walk(steps)):
         return None
-    sweeps = as_sweeps(steps, facts, early.writes, facts.arguments.vars)
+    sweeps = as_sweeps(steps, facts, early.writes, facts.arguments.vars, collapsed_width(steps, early.writes, facts))
     needs = _needs(sweeps, facts) if sweeps else None
     return _Chain(end, ahead, sweeps, *needs) if sweeps and needs else None
 
@@ -154,6 +155,7 @@ def _blocked(chain: _Chain, allocs: dict[Buffer, Alloc], facts: Facts, target: T
 
 
 def _some_rows(b: Builder, sweep: Sweep, start: Index, stop: Index) -> For:
-    loop, begin = sweep.loop, b.named(maximum(start - sweep.first, 0))
-    count = b.named(minimum(stop - sweep.first, loop.count) - begin)
+    loop, width = sweep.flat or (sweep.loop, ONE)
+    begin = b.named(maximum(start - sweep.first, 0) * width)
+    count = b.named(minimum((stop - sweep.first) * width, loop.count) - begin)
     return replace(loop, count=count, body=substitute(loop.body, {loop.var: begin + loop.var}))
