@@ -74,3 +74,12 @@ def test_an_expanded_graph_may_index_a_broadcast_scalar():
     text, function = traced("np.where(x > 0.0, np.max(x), x)", expand=True)
     inputs = arguments(4, 9)
     np.testing.assert_array_equal(g.run(text, inputs)["_docc_ret_0"], function(**inputs).ravel())
+
+
+@pytest.mark.parametrize("name", ["7", "(n) as float64"])
+def test_a_container_is_not_taken_for_a_constant_that_is_spelled_like_it(name):
+    inputs = {"x": np.arange(5.0), "s": 3.0, "n": 2}
+    text, _ = export("def f(x, s, n):\n    above = x > n\n    return np.where(above, x * s, x)", inputs)
+    inputs[name] = inputs.pop("s")
+    results = g.run(text.replace(b'"s"', f'"{name}"'.encode()), inputs)
+    assert results["_docc_ret_0"].tolist() == [0, 1, 2, 9, 12]

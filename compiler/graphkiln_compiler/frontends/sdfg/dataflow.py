@@ -77,7 +77,8 @@ class BlockReader:
             raise Unsupported(f"dataflow nodes of type {quote(kind)} are not supported")
         data = problems.field(raw, "data", str)
         if kind == "access_node":
-            if _NUMBER.match(data):  # docc writes the operand of `np.sqrt(2.0)` as if it were a container
+            # docc writes the operand of `np.sqrt(2.0)` as if it were a container.
+            if _NUMBER.match(data) and not self._declared.is_declared(data):
                 return read_constant(data, I64 if data.lstrip("-").isdigit() else F64)
             self._declared.container(data)
             return data
@@ -96,8 +97,9 @@ class BlockReader:
         """A container for a constant that is an expression. docc writes `x.size` so, and `n.0` for an integer `n`."""
         term = self._declared.term(text.removesuffix(".0"))
         name = f"({term.text}) as {dtype}"
-        self._declared.containers.setdefault(name, dtype)
-        self._declared.scalar(name)
+        while self._declared.is_declared(name):
+            name += "'"
+        self._declared.containers[name] = dtype
         self.computed[name] = term
         return name
 

@@ -54,9 +54,13 @@ class Declarations:
         self._read_containers()
         self._read_arguments(names)
 
+    def is_declared(self, name: str) -> bool:
+        """By the graph itself, whether or not the declaration was taken."""
+        return name in self._raw
+
     def container(self, name: str) -> Type:
         if name not in self.containers:
-            raise AlreadyReported if name in self._raw else Invalid(f"{quote(name)} is not declared")
+            raise AlreadyReported if self.is_declared(name) else Invalid(f"{quote(name)} is not declared")
         return self.containers[name]
 
     def scalar(self, name: str) -> DType:
