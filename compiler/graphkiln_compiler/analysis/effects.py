@@ -127,8 +127,8 @@ def users(block: Block) -> dict[Buffer, list[int]]:
 
 def lifetimes(block: Block) -> dict[Buffer, range]:
     """From the first to the last user of each temporary that the block allocates and that never moves."""
-    own = {s.buffer for s in block if isinstance(s, Alloc) and not s.buffer.pinned}
-    return {buffer: range(used[0], used[-1] + 1) for buffer, used in users(block).items() if buffer in own}
+    own, used_by = (s.buffer for s in block if isinstance(s, Alloc) and not s.buffer.pinned), users(block)
+    return {buffer: range(used[0], used[-1] + 1) for buffer in own if (used := used_by.get(buffer))}
 
 
 def jumps(statement: Statement) -> bool:

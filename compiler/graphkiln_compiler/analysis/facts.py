@@ -71,6 +71,11 @@ class Facts:
     def inside(self, loop: For) -> Facts:
         return self.within([(loop.var, loop.count)])
 
+    @property
+    def known(self) -> frozenset[Var]:
+        """The parameters, and the variables of the loops around."""
+        return self.arguments.vars | {var for var, _ in self.loops}
+
     def is_tame(self, value: Index | Call) -> bool:
         return all(var in self._tame or var in self.arguments.vars for var in value.vars)
 

@@ -11,8 +11,8 @@ from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.analysis.polynomials import divide, exact_quotient
 from graphkiln_compiler.analysis.work import SCALE, work
 from graphkiln_compiler.ir.index import ONE, ZERO, Index, div, index, minimum
-from graphkiln_compiler.ir.rewrite import substitute
-from graphkiln_compiler.ir.statements import For, Statement, Store
+from graphkiln_compiler.ir.rewrite import substitute, walk
+from graphkiln_compiler.ir.statements import For, MatMul, Statement, Store
 from graphkiln_compiler.ir.types import Buffer, Var
 
 PIECE = 512  # elements of a flat array that count as a row
@@ -56,8 +56,9 @@ def collapsed_width(block: Sequence[Statement], changed: set[Buffer], facts: Fac
     loops = [] if any(map(is_over_rows, block)) else [s for s in block if isinstance(s, For)]
     for offset, rows in product(_offsets(loops, changed), range(FURTHEST, 0, -1)):
         width = exact_quotient(offset, index(rows)) if offset.constant not in range(FURTHEST * PIECE) else None
-        is_size = width is not None and width.vars <= facts.arguments.vars and facts.holds(width - 1)
-        if width is not None and is_size and all(exact_quotient(loop.count, width) is not None for loop in loops):
+        if width is None or not (width.vars <= facts.arguments.vars and facts.holds(width - 1)):
+            continue
+        if all(exact_quotient(loop.count, width) is not None for loop in loops):
             return width
     return None
 
@@ -78,8 +79,8 @@ def row_bytes(sweeps: list[Sweep]) -> Index:
 
 
 def row_cycles(sweeps: list[Sweep], facts: Facts) -> Index:
-    known = facts.arguments.vars | {var for var, _ in facts.loops}
-    return div(sum((work(sweep.loop.body, known) for sweep in sweeps if sweep.loop.count != ONE), ZERO), SCALE) + 1
+    rows = (sweep.loop.body for sweep in sweeps if sweep.loop.count != ONE)
+    return div(sum((work(row, facts.known) for row in rows), ZERO), SCALE) + 1
 
 
 def is_over_rows(s: Statement) -> bool:
@@ -109,7 +110,8 @@ class _Finder:
         return all(value.vars <= self.fixed and self.facts.is_tame(value) for value in values)
 
     def _readings(self, s: Statement) -> Iterator[Sweep]:
-        if jumps(s):  # a `return` would end only its own row
+        # A `return` would end only its own row, and a product shares out its work itself.
+        if jumps(s) or any(isinstance(x, MatMul) for x in walk((s,))):
             return
         if isinstance(s, For) and not s.space and not leaves_early(s) and self._are_fixed(s.count):
             yield from self._loop_readings(s) if carried(s, self.facts).is_parallel else ()

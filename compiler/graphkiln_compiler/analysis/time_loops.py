@@ -7,8 +7,7 @@ from graphkiln_compiler.analysis.dependences import carried
 from graphkiln_compiler.analysis.effects import effects, leaves_early
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.analysis.sweeps import FURTHEST, MOST_SWEEPS, Span, Sweep, as_sweeps, is_over_rows
-from graphkiln_compiler.ir.rewrite import walk
-from graphkiln_compiler.ir.statements import Alloc, Block, For, Let, MatMul
+from graphkiln_compiler.ir.statements import Alloc, Block, For, Let
 
 _MOST_SPANS = 48  # of one buffer
 
@@ -33,7 +32,7 @@ def time_loop(outer: For, facts: Facts) -> TimeLoop | None:
         return None
     if any(clock.space or leaves_early(clock) or not clock.count.vars <= fixed for clock in clocks):
         return None
-    if effects(outer).checks or any(b.pinned for b in changed) or any(isinstance(s, MatMul) for s in walk(body)):
+    if effects(outer).checks or any(b.pinned for b in changed):
         return None
     if not all(facts.is_tame(clock.count) and facts.holds(clock.count - 1) for clock in clocks):
         return None

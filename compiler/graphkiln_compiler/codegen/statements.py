@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 from graphkiln_compiler.analysis.costs import code_size
 from graphkiln_compiler.analysis.dependences import body_accesses
-from graphkiln_compiler.analysis.effects import jumps, leaves_early, users
+from graphkiln_compiler.analysis.effects import jumps, leaves_early, lifetimes
 from graphkiln_compiler.codegen import access, allocation, atomics, checks, interleaved, streaming, tasks
 from graphkiln_compiler.codegen.frame import Frame, LoopExits, Value
 from graphkiln_compiler.codegen.values import constant, evaluate, integer, ramp, widened
@@ -22,11 +22,9 @@ _MASKED_THROUGHOUT = 24  # above this many instructions a second copy of the bod
 
 def write_body(f: Frame, block: ir.Block) -> None:
     """The top level, where each temporary is released after its last use."""
-    used_by = users(block)
     last: dict[int, list[Buffer]] = {}
-    for s in block:
-        if isinstance(s, ir.Alloc) and not s.buffer.pinned and s.buffer in used_by:
-            last.setdefault(used_by[s.buffer][-1], []).append(s.buffer)
+    for buffer, life in lifetimes(block).items():
+        last.setdefault(life[-1], []).append(buffer)
     start = 0
     while start < len(block):
         end = start + _write_next(f, block, start)

@@ -24,21 +24,16 @@ class Mapped:
     aligned: tuple[Expr, Launch] | None = None  # a launch with wide accesses, and the condition under which it runs
 
 
-def known_to_host(facts: Facts) -> frozenset[Var]:
-    """`facts` are those outside any launch."""
-    return facts.arguments.vars | {var for var, _ in facts.loops}
-
-
 def parallel_axes(loop: For, host: Facts) -> tuple[list[Axis], Block]:
     """The loops from `loop` inwards that are parallel and rectangular, and what runs at each of their points."""
     axes, body, facts = [(loop.var, loop.count)], loop.body, host.inside(loop)
-    while body and isinstance(inner := body[-1], For) and inner.count.vars <= known_to_host(host):
+    while body and isinstance(inner := body[-1], For) and inner.count.vars <= host.known:
         setup = body[:-1]
         if not all(isinstance(s, Let) for s in setup) or block_effects(setup).conflicts(effects(inner)):
             break
         if leaves_early(inner) or not (parallel := _as_parallel(inner, facts)):
             break
-        if not parallel.count.vars <= known_to_host(host):
+        if not parallel.count.vars <= host.known:
             break
         axes.append((parallel.var, parallel.count))
         body, facts = setup + parallel.body, facts.inside(parallel)

@@ -83,7 +83,7 @@ def _window(loop: For, buffer: Buffer, facts: Facts) -> tuple[Index, Index] | No
     ends = span(first.at, first.loops, facts.inside(loop))
     if ends is None or not all(facts.holds(s.count - 1) for s in inside if isinstance(s, For)):
         return None
-    known = facts.arguments.vars | {var for var, _ in facts.loops}
+    known = facts.known
     # A range that moves with the loop is far longer than what one chunk adds to.
     if loop.var in first.at.vars or not (ends[0].vars | ends[1].vars) <= known:
         return None

@@ -10,7 +10,7 @@ from graphkiln_compiler.gpu import reductions
 from graphkiln_compiler.gpu.glue import Values
 from graphkiln_compiler.gpu.launches import Launch
 from graphkiln_compiler.gpu.matmul import multiply
-from graphkiln_compiler.gpu.nests import Mapped, Mapper, at_least_zero, known_to_host, parallel_axes
+from graphkiln_compiler.gpu.nests import Mapped, Mapper, at_least_zero, parallel_axes
 from graphkiln_compiler.gpu.written import guard_launch, is_written
 from graphkiln_compiler.ir.expressions import Load
 from graphkiln_compiler.ir.index import ONE, ZERO, index
@@ -64,7 +64,7 @@ class _Host:
 
     def __init__(self, mapper: Mapper, values: Values, facts: Facts) -> None:
         self.mapper, self.values, self.facts = mapper, values, facts
-        self.known = known_to_host(facts)
+        self.known = facts.known
         self.out: list[Statement] = []
         self.glue: list[Statement] = []
 

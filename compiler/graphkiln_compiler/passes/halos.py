@@ -23,8 +23,8 @@ from graphkiln_compiler.codegen.target import Target
 from graphkiln_compiler.ir.builder import Builder
 from graphkiln_compiler.ir.expressions import op, select
 from graphkiln_compiler.ir.index import ONE, ZERO, Index, div, index, maximum, minimum
-from graphkiln_compiler.ir.rewrite import move, substitute, walk
-from graphkiln_compiler.ir.statements import Alloc, Block, For, Let, MatMul, Schedule, Statement
+from graphkiln_compiler.ir.rewrite import move, substitute
+from graphkiln_compiler.ir.statements import Alloc, Block, For, Let, Schedule, Statement
 from graphkiln_compiler.ir.types import Buffer, Var
 
 _SMALL = 1 << 14  # elements in a temporary that stays in cache anyway
@@ -95,7 +95,7 @@ def _chain(block: Block, start: int, lives: dict[Buffer, range], facts: Facts) -
         return None
     if block_effects(ahead).reads & (early.writes | last.writes) or not early.writes:
         return None
-    if any(isinstance(s, MatMul) or (isinstance(s, For) and s.schedule.epilogue) for s in walk(steps)):
+    if any(isinstance(s, For) and s.schedule.epilogue for s in steps):
         return None
     sweeps = as_sweeps(steps, facts, early.writes, facts.arguments.vars, collapsed_width(steps, early.writes, facts))
     needs = _needs(sweeps, facts) if sweeps else None

@@ -58,8 +58,7 @@ class _Threader:
         # Inside a serial nest a call to the pool would cost more than most vector loops do.
         if not is_nest and (ties.obstacle or len(facts.loops) > 1):
             return None
-        known = facts.arguments.vars | {var for var, _ in facts.loops}
-        each = work(loop.body, known, min(loop.schedule.lanes, 16))
+        each = work(loop.body, facts.known, min(loop.schedule.lanes, 16))
         total = (each * loop.count).constant
         if (total is not None and total < _WORTH_THREADS * SCALE) or self._is_minor(loop, each):
             return (loop,)

@@ -9,7 +9,7 @@ from graphkiln_compiler.ir.rewrite import map_blocks
 from graphkiln_compiler.ir.statements import Block, MatMul, Matrix
 from graphkiln_compiler.passes.folding import literal
 from graphkiln_compiler.tensor.core import copy
-from graphkiln_compiler.tensor.view import View, temporary
+from graphkiln_compiler.tensor.view import View, matrix_view, temporary
 
 _TINY = 512  # multiply-adds
 
@@ -63,10 +63,6 @@ def _has_own_result(s: MatMul) -> bool:
     return distinct and c.buffer.family not in (s.a.buffer.family, s.b.buffer.family)
 
 
-def _view(x: Matrix, rows: Index, columns: Index) -> View:
-    return View(x.buffer, (rows, columns), (x.row_stride, x.column_stride), x.offset)
-
-
 def _by_loops(b: Builder, s: MatMul) -> View:
     total = temporary(b, s.c.buffer.dtype, (s.m, s.n))
     copy(b, total, const(total.dtype, 0), "MatMul")
@@ -77,13 +73,13 @@ def _by_loops(b: Builder, s: MatMul) -> View:
     counts = {"i": s.m, "j": s.n, "k": s.k}
     with b.loops([counts[axis] for axis in order], "MatMul") as at:
         i, j, k = (at[order.index(axis)] for axis in "ijk")
-        b.store(total[i, j], op("mul", _view(s.a, s.m, s.k)[i, k], _view(s.b, s.k, s.n)[k, j]), "add")
+        b.store(total[i, j], op("mul", matrix_view(s.a, s.m, s.k)[i, k], matrix_view(s.b, s.k, s.n)[k, j]), "add")
     return total
 
 
 def _finish(b: Builder, s: MatMul, total: View) -> None:
     with b.loops((s.m, s.n), "MatMul") as at:
-        target = _view(s.c, s.m, s.n)[at]
+        target = matrix_view(s.c, s.m, s.n)[at]
         value: Expr = b.let(op("mul", s.alpha, total[at]))
         if literal(s.beta) != 0:
             kept = op("add", value, op("mul", s.beta, target))

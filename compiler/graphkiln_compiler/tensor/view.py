@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from graphkiln_compiler.ir.builder import Builder
 from graphkiln_compiler.ir.expressions import Load
 from graphkiln_compiler.ir.index import ONE, ZERO, Index, product
+from graphkiln_compiler.ir.statements import Matrix
 from graphkiln_compiler.ir.types import Buffer, DType
 
 
@@ -47,6 +48,10 @@ class View:
 
 def dense(buffer: Buffer, shape: Sequence[Index]) -> View:
     return View(buffer, tuple(shape), tuple(product(shape[axis + 1 :]) for axis in range(len(shape))))
+
+
+def matrix_view(x: Matrix, rows: Index, columns: Index) -> View:
+    return View(x.buffer, (rows, columns), (x.row_stride, x.column_stride), x.offset)
 
 
 def temporary(b: Builder, dtype: DType, shape: Sequence[Index]) -> View:

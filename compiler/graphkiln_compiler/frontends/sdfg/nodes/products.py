@@ -16,7 +16,7 @@ from graphkiln_compiler.ir.index import ONE, ZERO, Index
 from graphkiln_compiler.ir.statements import For, MatMul, Matrix, Statement
 from graphkiln_compiler.ir.types import BOOL, F16, F32, F64, I32, Buffer, DType, Var
 from graphkiln_compiler.tensor import core
-from graphkiln_compiler.tensor.view import View, temporary
+from graphkiln_compiler.tensor.view import View, matrix_view, temporary
 
 _PRECISIONS = {115: F32, 100: F64, 104: F16}
 _TRANSPOSED = {111: False, 112: True, 113: True}
@@ -68,10 +68,7 @@ def gemm(node: Node) -> None:
 
 
 def _gemm_in_float32(b: Builder, p: MatMul) -> None:
-    c, left, right = (
-        View(x.buffer, shape, (x.row_stride, x.column_stride), x.offset)
-        for x, shape in ((p.c, (p.m, p.n)), (p.a, (p.m, p.k)), (p.b, (p.k, p.n)))
-    )
+    c, left, right = matrix_view(p.c, p.m, p.n), matrix_view(p.a, p.m, p.k), matrix_view(p.b, p.k, p.n)
     core.matmul(b, sums := temporary(b, F32, c.shape), left, right)
 
     def formula(total: Expr, old: Expr, alpha: Expr, beta: Expr) -> Expr:
