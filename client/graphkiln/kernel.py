@@ -171,7 +171,7 @@ class Kernel(Callee):
 
     def _library(self) -> bytes:
         if "library" not in self.manifest["artifacts"]:
-            raise LoadError(f"{self._connection.url} is too old to make libraries")
+            raise LoadError(f"{self._connection.url} is too old to make libraries; upgrade that server")
         return self.artifact("library")
 
     def _using(self, resident: Resident) -> Self:

@@ -66,7 +66,7 @@ async def _on_error(_: Request, error: ServiceError) -> Response:
 
 async def _on_no_route(request: Request, error: HTTPException) -> Response:
     code = "method-not-allowed" if error.status_code == 405 else "not-found"
-    detail = f"there is no {request.method} {request.scope['path']!r}; /openapi.json lists the routes"
+    detail = f"there is no {request.method} {request.scope['path']!r}; /openapi.json lists the routes and their methods"
     return ProblemResponse(ServiceError(code, detail), error.headers)
 
 

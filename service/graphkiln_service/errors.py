@@ -81,7 +81,7 @@ def too_large(what: str, limit: int, setting: str) -> ServiceError:
 
 
 def out_of_room() -> ServiceError:
-    return ServiceError("busy", "the server holds as many bytes for other requests as it may; try again shortly")
+    return ServiceError("busy", "other requests fill the server's memory for uploads and answers; try again shortly")
 
 
 def internal() -> ServiceError:

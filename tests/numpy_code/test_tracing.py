@@ -137,7 +137,7 @@ def test_code_that_needs_plain_values_gets_them():
         (lambda x, i: np.spacing(x), "no ufunc spacing", None),
         (lambda x, i: x[x > 0] + x[x < 0], "one mask", None),
         (lambda x, i: gk.fori_loop(0, 3, lambda _, y: y * 0.5, i), "one shape and dtype", None),
-        (lambda x, i: gk.fori_loop(0, 3, lambda _, y: gk.store(x, y), x), "part of the body's state", None),
+        (lambda x, i: gk.fori_loop(0, 3, lambda _, y: gk.store(x, y), x), "in as its state", None),
         (lambda x, i: gk.store((x.reshape(2, 2).T + 1).ravel(), 0), "Reshape a .copy()", None),
     ],
 )

@@ -86,7 +86,7 @@ def test_a_flag_that_chooses_between_shapes_is_built_in():
 def test_a_computed_size_of_zero_is_zero_unless_onnx_reads_it_otherwise():
     swap = "a = Unsqueeze(w, zeros)  b = Unsqueeze(h, zeros)  s = Concat<axis=0>(a, {})  y = Reshape(x, s)"
     assert Compiled(model(swap.format("b")))(data(3, 0))["y"].shape == (0, 3)
-    with pytest.raises(ArgumentError, match="a size of 0 would be copied"):
+    with pytest.raises(ArgumentError, match="a computed size may not be 0"):
         Compiled(model(swap.format("rest")))(data(3, 0))
 
 

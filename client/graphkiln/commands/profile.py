@@ -20,7 +20,7 @@ def profile(kernel: Kernel, inputs: Mapping[str, Any], threads: int | None) -> T
     kernel, inputs = kernel.choose(inputs)
     loaded = kernel.load()
     if not (laps := loaded.manifest.get("laps")):
-        raise InputError("this kernel is one region, so a run without --profile tells all its time")
+        raise InputError("--profile times the regions of a model, and this kernel is not split into any; leave it out")
     sizes = loaded.run(inputs, threads=threads).sizes
     nanoseconds, tasks = np.median([loaded.laps(inputs, threads) for _ in range(_RUNS)], axis=0).T
     flops, total, names = [evaluate(lap["flops"], sizes) for lap in laps], max(nanoseconds.sum(), 1), _names(kernel)

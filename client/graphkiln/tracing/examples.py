@@ -42,7 +42,9 @@ class ExampleSizes(Sizes):
     def _decide(self, slack: Index) -> bool:
         """Whether it is at least 0."""
         is_met = self.value(slack) >= 0
-        self.require_at_most(0, slack if is_met else -slack - 1, "it was so in the call that was traced")
+        self.require_at_most(
+            0, slack if is_met else -slack - 1, "sizes must compare as they did in the call that was traced"
+        )
         return is_met
 
     def minimum(self, left: IndexLike, right: IndexLike) -> Index:

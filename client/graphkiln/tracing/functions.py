@@ -13,7 +13,7 @@ Operand: TypeAlias = Any  # a tensor, an array or a number
 def _trace(operands: Any) -> Any:
     if trace := trace_of(operands) or running.get(None):
         return trace
-    raise TraceError("gk's functions take the tensors of a jit function. Pass the array as its argument")
+    raise TraceError("gk's functions work only inside a @gk.jit function, on arrays that were passed to it")
 
 
 def _call(name: str, *args: Any) -> Tensor:

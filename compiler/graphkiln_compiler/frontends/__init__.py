@@ -37,7 +37,8 @@ _OTHER_FILES = {
     _GZIP: "the graph is gzip data: unpack it, or send it with the header Content-Encoding: gzip",
     b"version https://git-lfs": "the graph is a Git LFS pointer, not the file itself: fetch that with `git lfs pull`",
     b"\x93NUMPY": "the graph is a .npy array, not JSON",
-    b"PK\x03\x04": "the graph is a zip archive (such as a .npz or a PyTorch file), not JSON",
+    b"PK\x03\x04": "the graph is a zip archive (such as a .npz or a PyTorch file), not JSON; export a model as ONNX",
+    b"------": "the graph is a form, as from `curl -F`: send the file as the body, with `curl --data-binary @FILE`",
 }
 _UNFIT_IN_A_NAME = re.compile("[\0\ud800-\udfff]")
 

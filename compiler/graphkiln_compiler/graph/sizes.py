@@ -183,7 +183,7 @@ class Sizes:
         a, b = index(dividend), index(divisor)
         if (quotient := exact_quotient(a, b)) is not None:
             return quotient
-        self.require_at_most(1, b, "a size is divided")
+        self.require_at_most(1, b, "the divisor of a size must be positive")
         if a.constant is not None and b.constant is not None:
             return index(a.constant // b.constant)
         whole, rest = divide(a, b) if b.constant else (ZERO, a)

@@ -99,7 +99,9 @@ def _on_ratios(name: str, dtype: DType, rules: Sizes, a: Ratio, *others: Ratio) 
     is_cut = name == "trunc" or (name == "cast" and dtype.is_integer)
     if is_cut or name in ("floor", "ceil"):
         for extreme in (a.numerator, -a.numerator):
-            rules.require_at_most(extreme, _EXACT_IN_FLOAT32, "a size is computed in floating point")
+            rules.require_at_most(
+                extreme, _EXACT_IN_FLOAT32, "a size that is computed in floats must be small enough to be exact"
+            )
         whole = (rules.ceil_divide if name == "ceil" else rules.floor_divide)(*a)
         whole = div(*a) if is_cut and not rules.holds(a.numerator) else whole
         return Ratio(whole, 1) if dtype.is_float else whole

@@ -46,6 +46,12 @@ def size_bytes(argument: Argument, value: int) -> bytes:
     return value.to_bytes(dtype.size, "little", signed=value < 0)
 
 
+_REFUSED_DATA = (
+    ". In NumPy code, this stands for data that NumPy raises an error for, such as a singular matrix, the maximum of"
+    " an empty selection or an index out of range. Call the plain function on the same arrays to see which"
+)
+
+
 def _own_array(signature: Signature, site: int) -> str:
     evidence = signature.evidence
     arrays: Mapping[str, list[int]] = evidence.get("sites", {}) if "ranks" in evidence else {}
@@ -65,7 +71,10 @@ def explain(
                 0 <= position < len(arguments) and arguments[position].role != "out" and "walks" in signature.evidence
             )
             given = f". {received(shapes)}" * is_free
-            return "out-of-bounds", f"index {index} is outside {array}, whose extent is {extent}{given}"
+            # The tracer spells each of NumPy's tests on data as this very access.
+            is_test = signature.format == "trace" and position < 0 and index == extent == 1
+            cause = _REFUSED_DATA * is_test
+            return "out-of-bounds", f"index {index} is outside {array}, whose extent is {extent}{given}{cause}"
         case Fault.DIVISION_BY_ZERO:
             return "division-by-zero", "the kernel divided an integer by zero"
         case Fault.DIVERGENT_BARRIER:

@@ -78,7 +78,7 @@ class Resolver:
             values = resolve_launch(self._launch["ranks"], shapes, sent, requested, cubes, strides or {})
             return Sizes(values, frozenset(), {name: shape for name, shape in requested.items() if name not in shapes})
         if cubes is not None or strides:
-            raise ArgumentError("cubes and strides.* are only for kernels that are launched in cubes")
+            raise ArgumentError("cubes and strides.* are only for CubeCL kernels; leave them out")
         key = (tuple(shapes.items()), tuple(sent.items()), tuple(requested.items()), exact)
         if (answer := self._answers.get(key)) is None:
             try:
@@ -103,7 +103,11 @@ class Resolver:
         missing = [n for n, a in self._arrays.items() if a.role != "out" and n not in shapes and n not in requested]
         missing += [name for name in self._scalars if name not in scalars]
         if missing:
-            raise ArgumentError(f"missing argument{'s' * (len(missing) > 1)}: {', '.join(missing)}")
+            written = [name for name in missing if name in self._arrays and self._arrays[name].role == "inout"]
+            advice = (
+                f". Send {written[0]}, or give its shape as shape.{written[0]} to start it as zeros" if written else ""
+            )
+            raise ArgumentError(f"missing argument{'s' * (len(missing) > 1)}: {', '.join(missing)}{advice}")
 
     def _work_out(
         self, uploads: Mapping[str, Shape], sent: dict[str, int], requested: Mapping[str, Shape], exact: bool
@@ -142,7 +146,7 @@ class Resolver:
         known.solve(composite, given)
         known.values = dict.fromkeys(self._derived.get("optional", ()), 1) | known.values
         if unknown := self._unknown(known):
-            raise _ask("no upload has these sizes", unknown)
+            raise _ask("some sizes can't be read off the shapes of the arrays", unknown)
         self._check_range(known)
         for name, formulas in composite.items():
             if not known.fits(formulas, given[name]):
@@ -245,8 +249,8 @@ class Resolver:
             return guess
         if needed := [name for name in unknown if name not in evidence["unused"]]:
             raise _ask(
-                "the graph does not say which axes its sizes stand for, and the uploads do not have "
-                "the pattern of equal, different and unit sizes that it was traced with",
+                "the graph does not say which axes its sizes stand for, and they can't be guessed, as the uploads' "
+                "sizes are not equal, different and 1 in the same places as when it was traced",
                 needed,
             )
         # The graph never reads them, but a 0 would send a CPU to its slow fallback, and a GPU would refuse it.

@@ -34,7 +34,7 @@ def read(region: Region, start: int, end: int) -> dict[str, Tensor]:
     size = int.from_bytes(region.view[start : min(start + 8, end)], "little")
     data = start + 8 + size
     if data > end:
-        raise _bad("it is shorter than its first 8 bytes say that its header is")
+        raise _bad("its header would run past its end, so it is another kind of file or is cut short")
     if size > _LARGEST_HEADER:
         raise ServiceError("too-large", f"the safetensors header is over the limit of {_LARGEST_HEADER} bytes")
     parse = _parse_small if size <= _SMALL_HEADER else _parse

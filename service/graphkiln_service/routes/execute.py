@@ -89,7 +89,10 @@ async def upload_arrays(request: Request) -> Response:
 def _encoding(content_type: str, options: ExecuteQuery) -> str:
     kind = media.bare(content_type)
     if kind not in media.DEFAULT_ANSWER:
-        raise malformed(f"the Content-Type is {content_type!r}; it must be one of {', '.join(media.DEFAULT_ANSWER)}")
+        raise malformed(
+            f"the Content-Type is {content_type!r}; it must be one of {', '.join(media.DEFAULT_ANSWER)}. "
+            "With curl, write -F graph=@FILE -F NAME=@ARRAY.npy"
+        )
     if kind == media.SAFETENSORS and options.kernel is None:
         raise invalid("a safetensors body needs `?kernel=ID`, the id from POST /compile")
     return kind

@@ -87,7 +87,9 @@ def _read_part(name: str, span: Span, parameters: Parameters, space: Space, json
         )
     if len(data) > json_limit:
         raise too_large(f"the part {name!r}, which is no .npy file,", json_limit, "max_json_bytes")
-    value = json_text.parse(data, f"the part {name!r} is no .npy file, and it", space.check_stop)
+    value = json_text.parse(
+        data, f"the part {name!r} is no .npy file (curl takes one as NAME=@FILE), and it", space.check_stop
+    )
     return json_arrays.read(name, value, argument.dtype, space)
 
 

@@ -241,8 +241,11 @@ class Worker:
             self._reply.set_result(frame)
 
     def _interrupt(self, brake: Brake | None, timeout: float) -> None:
-        what = "the compile" if self._kind.name == "compile" else "the run"
-        self._overdue = ServiceError("timeout", f"{what} was stopped at its deadline of {timeout:g} s")
+        what, setting = ("the compile", "COMPILE") if self._kind.name == "compile" else ("the run", "EXECUTE")
+        detail = (
+            f"{what} was stopped at its deadline of {timeout:g} s; GRAPHKILN_{setting}_TIMEOUT is the server's limit"
+        )
+        self._overdue = ServiceError("timeout", detail)
         self._timer.cancel()
         if brake:
             brake.pull()
@@ -261,7 +264,12 @@ class Worker:
     def _check_memory(self, limit: int) -> None:
         # Watched from here because LLVM aborts when malloc fails, which would look like any other crash.
         if self.alive and self.private_bytes() > limit:
-            self.stop(ServiceError("memory-limit", f"the compile needs more than its {limit:d} bytes of memory"))
+            self.stop(
+                ServiceError(
+                    "memory-limit",
+                    f"the compile needs more than its {limit:d} bytes of memory (GRAPHKILN_COMPILE_MEMORY_BYTES)",
+                )
+            )
         else:
             self._watch_memory()
 

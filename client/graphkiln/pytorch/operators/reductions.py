@@ -113,7 +113,7 @@ def kth(x: Tensor, k: IndexLike, axis: int, keep: bool) -> list[Tensor]:
 def _median(skips_nan: bool, x: Tensor, axis: int, keep: bool = False) -> list[Tensor]:
     """The lower of two middle values. NaN is sorted to the end."""
     x = vector(x)
-    current().sizes.require_at_most(1, x.shape[axis], "a median is taken")
+    current().sizes.require_at_most(1, x.shape[axis], "the axis of a median may not be empty")
     count = reduce((~is_nan(x.cast(working(x.dtype)))).cast(I64), "add", [axis])
     middle = maximum(count - 1, 0) / 2
     middle = middle if skips_nan else where(count < x.shape[axis], count, middle)

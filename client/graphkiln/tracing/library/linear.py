@@ -52,7 +52,9 @@ def tensordot(a: Operand, b: Operand, axes: Any = 2) -> Any:
     a, b = np.moveaxis(a, left, range(-len(left), 0)), np.moveaxis(b, right, range(len(right)))
     rows, inner, columns = a.shape[: a.ndim - len(left)], b.shape[: len(right)], b.shape[len(right) :]
     if a.shape[len(rows) :] != inner:
-        raise ValueError("shape-mismatch for sum")
+        raise ValueError(
+            "shape-mismatch for sum: the axes that are summed over must have the same sizes in both arrays"
+        )
     depth = math.prod(inner)
     return matmul(a.reshape((*rows, depth)), b.reshape(depth, math.prod(columns))).reshape((*rows, *columns))
 

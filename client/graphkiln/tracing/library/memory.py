@@ -89,7 +89,9 @@ def store(target: Any, value: Any) -> Tensor:
     if target._is_scalar or target._lock:
         raise TraceError(target._lock or "a NumPy scalar can't be written to. Pass a 0-d array, or write `a = a + x`")
     if target._cell.scope is not current().scopes[-1]:
-        raise TraceError("a body updates an array from outside of it. Make that array part of the body's state")
+        raise TraceError(
+            "the body of a loop or a branch updates an array from outside of it. Pass that array in as its state"
+        )
     values = fitted(node(value, target.dtype), target._sizes)
     if values is not target._read() and 0 not in target._example:  # `x[a:b] += y` ends by assigning a view to itself
         target._cell.node = _written(target, values) if target._steps else values

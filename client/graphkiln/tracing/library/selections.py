@@ -93,7 +93,9 @@ class Selection(TracedArray):
         behind = self.ndim - self._axis
         if isinstance(x, Selection):
             if x._mask._read() is not self._mask._read() or x.ndim - x._axis != behind:
-                raise TraceError("two selections meet that may differ in size. Use one mask, or np.where(mask, a, b)")
+                raise TraceError(
+                    "x[mask] and y[other_mask] may differ in size. Use one mask for both, or np.where(mask, a, b)"
+                )
             return x._data
         if isinstance(x, Tensor | np.ndarray | list) and (y := tensor(x)).ndim >= behind and y._example[-behind] != 1:
             self._whole()

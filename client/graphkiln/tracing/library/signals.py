@@ -54,7 +54,7 @@ def trapezoid(y: Operand, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 @defines("unwrap")
 def unwrap(p: Operand, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
     if not isinstance(period, float) and p.dtype.kind != "f":
-        raise TraceError("in a trace, np.unwrap works on floats. Write the period as one")
+        raise TraceError("in a trace, np.unwrap works on floats. Write the period as a float, such as 4.0")
     steps = diff(p, axis=axis)
     shortest = np.mod(steps + period / 2, period) - period / 2
     shortest = np.where((shortest == -period / 2) & (steps > 0), period / 2, shortest)

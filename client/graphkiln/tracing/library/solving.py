@@ -12,7 +12,7 @@ from graphkiln.tracing.library.registry import Operand, defines
 
 def _side(a: Any) -> Any:
     if a.ndim < 2 or a.shape[-2] != a.shape[-1]:
-        raise np.linalg.LinAlgError("the last two axes must be a square")
+        raise np.linalg.LinAlgError("the matrix must be square: its last two axes must have the same size")
     return a.shape[-1]
 
 

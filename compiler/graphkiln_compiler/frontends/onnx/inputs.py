@@ -94,7 +94,7 @@ def ask_for_values(main: GraphProto, unknown: Sequence[Tensor], node: str) -> Us
     sources = [x for x in varying if isinstance(x.op, Input | Parameter)]
     if not varying:
         return unsupported(
-            "a size or an axis follows from large weights, or from a run's sizes by more than a formula can say."
+            "a size or an axis follows from large weights, or from the inputs' sizes by more than integer arithmetic."
             " Declare fixed sizes, as in dims.NAME=1,3,224,224"
         )
     if not sources or not all(map(_could_be_built_in, sources)):

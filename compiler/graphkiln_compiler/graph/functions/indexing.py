@@ -28,7 +28,9 @@ def wrapped(indices: Tensor, size: Index) -> Tensor:
 def pick(x: Tensor, axis: int, position: int) -> Tensor:
     """`x` at one position of an axis, which goes."""
     size = x.shape[views.axis_of(axis, x.rank)]
-    x.graph.sizes.require_at_most(max(position + 1, -position), size, f"index {position} is taken from axis {axis}")
+    x.graph.sizes.require_at_most(
+        max(position + 1, -position), size, f"axis {axis} must be long enough for the index {position}"
+    )
     return views.squeeze(views.narrow(x, axis, position if position >= 0 else size + position, 1), [axis])
 
 

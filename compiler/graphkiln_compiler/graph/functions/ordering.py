@@ -36,7 +36,7 @@ def sort(x: Tensor, axis: int) -> Tensor:
 def top(x: Tensor, count: Index, axis: int, largest: bool = True) -> tuple[Tensor, Tensor]:
     """The first `count` values in sorted order, and their positions."""
     size = x.shape[views.axis_of(axis, x.rank)]
-    x.graph.sizes.require_at_most(count, size, f"the top of axis {axis} is taken")
+    x.graph.sizes.require_at_most(count, size, f"axis {axis} must have at least k elements to pick from")
     if count == ONE:
         positions = arg_extreme(_keys(x), "max" if largest else "min", axis)
     else:

@@ -17,7 +17,7 @@ def search_sorted(table: Tensor, values: Tensor, right: bool, bits: int) -> Tens
     The halving is written out with no branch, so that the values go through it side by side.
     """
     graph, (size,) = table.graph, table.shape
-    graph.sizes.require_at_most(size, 2**bits - 1, "a vector is searched")
+    graph.sizes.require_at_most(size, 2**bits - 1, "the vector to search is too long")
     if not table.dtype.is_float and not table.dtype.is_integer:
         table, values = table.cast(U8), values.cast(U8)
     found = graph.full(values.shape, 0, I64)

@@ -134,7 +134,9 @@ def _checked(
         raise invalid(f"a tensor of rank {table.rank} is indexed along {len(position)} axes")
     for axis, (size, part) in enumerate(zip(table.shape, position, strict=True)):
         if isinstance(part, int):
-            table.graph.sizes.require_at_most(shape[part], size, f"the indices run along axis {axis}")
+            table.graph.sizes.require_at_most(
+                shape[part], size, f"the indices may not be longer than the data on axis {axis}"
+            )
         elif not part.dtype.is_integer:
             raise invalid(f"the indices are {part.dtype}, but must be integers")
     indices = [views.broadcast_to(part, shape) for part in position if isinstance(part, Tensor)]

@@ -61,7 +61,9 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     axis, shape = views.axis_of(axis, parts[0].rank), list(parts[0].shape)
     for x in parts[1:]:
         for other in (other for other in range(x.rank) if other != axis):
-            shape[other] = x.graph.sizes.same(shape[other], x.shape[other], f"parts are joined along axis {axis}")
+            shape[other] = x.graph.sizes.same(
+                shape[other], x.shape[other], f"parts that are joined along axis {axis} must match on axis {other}"
+            )
     shape[axis] = sum((x.shape[axis] for x in parts), ZERO)
 
     def build(order: list[int]) -> Tensor:

@@ -68,7 +68,7 @@ def contract(a: Tensor, b: Tensor, batch: int = 0, depth: int = 1) -> Tensor:
     """
     if a.rank < batch + depth or b.rank != batch + depth + 1:
         raise invalid(f"({describe(*a.shape)}) cannot be multiplied by ({describe(*b.shape)})")
-    dtype, reason = sum_type(a, b), f"({describe(*a.shape)}) is multiplied by ({describe(*b.shape)})"
+    dtype, reason = sum_type(a, b), f"the inner sizes of ({describe(*a.shape)}) @ ({describe(*b.shape)}) must match"
     inner = [
         a.graph.sizes.same(x, y, reason) for x, y in zip(b.shape[batch:-1], a.shape[a.rank - depth :], strict=True)
     ]

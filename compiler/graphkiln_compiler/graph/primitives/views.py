@@ -166,7 +166,7 @@ def broadcast_shapes(graph: Graph, *shapes: Shape) -> Shape:
     result, *others = sorted(shapes, key=len, reverse=True)
     for shape in others:
         if shape and shape != result:
-            reason = f"({describe(*result)}) is combined with ({describe(*shape)})"
+            reason = f"({describe(*result)}) and ({describe(*shape)}) must broadcast, and only a fixed 1 stretches"
             pairs = zip(result, (*[ONE] * (len(result) - len(shape)), *shape), strict=True)
             result = tuple([b if a == ONE else a if b == ONE else rules.same(a, b, reason) for a, b in pairs])
     return result
@@ -196,7 +196,7 @@ def narrow(x: Tensor, axis: int, start: IndexLike, count: IndexLike, step: int =
         low, high = (index(start), index(start) + (size - 1) * step)[:: 1 if step > 0 else -1]
         for slack in (low, x.shape[axis] - 1 - high):
             if not rules.holds(slack):
-                rules.require_at_most(0, slack * rules.minimum(size, 1), f"a part of axis {axis} is taken")
+                rules.require_at_most(0, slack * rules.minimum(size, 1), f"a slice must stay inside axis {axis}")
     return _stepped(x, axis, index(start), size, step)
 
 

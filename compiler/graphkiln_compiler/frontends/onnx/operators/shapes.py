@@ -73,7 +73,11 @@ def reshape(x: Tensor, shape: Sizes, *, allowzero: int = 0) -> Tensor:
         sizes.append(None if given == -ONE else x.shape[axis] if given == ZERO and not allowzero else given)
         if given.vars and -ONE in shape and not allowzero and axis < x.rank and given != x.shape[axis]:
             # Beside a -1, ONNX's reading of such a 0 gives a result too, and it is another.
-            rules.require_at_most(rules.minimum(x.shape[axis], 1), given, "a size of 0 would be copied from the input")
+            rules.require_at_most(
+                rules.minimum(x.shape[axis], 1),
+                given,
+                "a computed size may not be 0 here, where ONNX would copy the input's size",
+            )
     return views.reshape(x, sizes)
 
 
@@ -88,7 +92,11 @@ def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
     if axes is None:
         axes = [axis for axis, size in enumerate(x.shape) if size == ONE]
         for size in (size for size in x.shape if size.constant is None):
-            x.graph.sizes.require_at_most(1, (size - 1) * (size - 1), "with no axes, a size of 1 would change the rank")
+            x.graph.sizes.require_at_most(
+                1,
+                (size - 1) * (size - 1),
+                "with no axes, a size of 1 would change the rank, so fix such a size with dims.NAME",
+            )
     return views.squeeze(x, axes)
 
 

@@ -143,10 +143,10 @@ class Values:
         rules = self._graph.sizes
         for x in (x for x in (a, b) if x.atom is None):
             for extreme in (x, -x):
-                rules.require_at_most(extreme, _LARGEST, "a size is computed")
+                rules.require_at_most(extreme, _LARGEST, "a computed size must not overflow")
         if name in ("min", "max"):
             return rules.minimum(a, b) if name == "min" else rules.maximum(a, b)
-        rules.require_at_most(1, b, "a size is divided")
+        rules.require_at_most(1, b, "the divisor of a size must be positive")
         return call("div" if name == "div" else "mod", a, call("max", b, 1))
 
     def element(self, value: Any, dtype: DType) -> Index | Ratio | float:
