@@ -16,7 +16,7 @@ from tests.numpy_code.everyday import CASES
 from tests.support.kernels import interpret, prepare, run_native
 
 PAGE = (Path(__file__).parents[2] / "docs/trace.md").read_text()
-EXAMPLE = json.loads(re.search("(?s)```json\n(.*?)```", PAGE)[1])
+EXAMPLE = json.loads(re.search("(?s)```json file=decay.json\n(.*?)```", PAGE)[1])
 X = np.arange(12, dtype=np.float32).reshape(3, 4) % 5
 
 
