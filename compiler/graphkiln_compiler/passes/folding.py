@@ -137,6 +137,8 @@ def _neutral(value: Op, emit: Emit) -> Expr | None:
         return None
     if name == "pow" and literal(args[1]) in (1, 2):
         return args[0] if literal(args[1]) == 1 else emit(Op("mul", dtype, (args[0], args[0])))
+    if name in ("add", "or", "xor") and dtype.is_integer and 0 in map(literal, args):
+        return args[literal(args[0]) == 0]
     if name in ("mul", "div") and literal(args[1]) == 1:
         return args[0]
     return args[1] if name == "mul" and literal(args[0]) == 1 else None
