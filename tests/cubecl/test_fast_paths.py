@@ -11,6 +11,7 @@ import pytest
 from graphkiln_compiler import pipeline
 from graphkiln_compiler.cubes import roll_repeats
 from graphkiln_compiler.cubes.lines import reroll_lines
+from graphkiln_compiler.cubes.tiles import drop_tile_checks
 from graphkiln_compiler.ir import interpreter
 from graphkiln_compiler.ir.builder import Builder
 from graphkiln_compiler.ir.expressions import Load, Op, cast, const, op
@@ -249,3 +250,20 @@ def test_quotients_of_positions_become_indices(stride):
     assert not any(
         isinstance(s, Let) and isinstance(s.value, Op) and s.value.name in ("div", "rem") for s in statements
     )
+
+
+@pytest.mark.parametrize("dtype", [U32, I32])
+def test_only_checks_that_no_unit_can_fail_are_dropped(dtype):
+    rng, dropped = np.random.default_rng(0), 0
+    for _ in range(300):
+        b, y = Builder(), Buffer(I32, "y")
+        with units(b) as unit:
+            at = b.let(cast(unit, dtype))
+            for name in rng.choice(["add", "sub", "mul", "min", "and", "or", "xor", "div", "rem", "shr", "shl"], 3):
+                at = b.let(op(str(name), at, const(dtype, int(rng.choice([1, 2, 3, 7, 30, 2**31 - 1, -2])))))
+            b.add(Check(b.index(at), index(int(rng.choice([8, 31, 32, 63, 64, 65])))))
+        body = b.finish()
+        if not any(isinstance(s, Check) for s in walk(drop_tile_checks(body))):
+            interpreter.run(Kernel("checked", (y,), body), {"y": np.zeros(1, np.int32)})  # it raises if one fails
+            dropped += 1
+    assert dropped > 40

@@ -15,6 +15,7 @@ from graphkiln_compiler.cubes.repeats import roll_repeats
 from graphkiln_compiler.cubes.rows import cut_into_rows
 from graphkiln_compiler.cubes.splitting import split
 from graphkiln_compiler.cubes.threads import join_cube_loops
+from graphkiln_compiler.cubes.tiles import drop_tile_checks
 from graphkiln_compiler.ir.collectives import PLANE_SIZE, Barrier, Plane
 from graphkiln_compiler.ir.rewrite import map_blocks, perfect_nest, walk, with_body
 from graphkiln_compiler.ir.statements import Alias, Block, For, Kernel, Statement
@@ -47,7 +48,8 @@ def specialize_cubes(
     """Makes the cubes that lie inside their arrays run as plain loops. It takes guarded code."""
     if not has_cubes(block):
         return block
-    return reroll_lines(tidy(version_interiors(drop_lane_checks(block), facts, likely_ones)), fast)
+    block = drop_lane_checks(drop_tile_checks(block))
+    return reroll_lines(tidy(version_interiors(block, facts, likely_ones)), fast)
 
 
 def _block(block: Block, aliased: set[Buffer]) -> Block:

@@ -43,8 +43,10 @@ def _tests_for_zero(test: Op | None, value: Expr) -> bool:
 
 
 def _argument(value: Expr, made: dict[Expr, Op], facts: Facts) -> Index | None:
+    """An argument, or a product of them, such as a count of tiles."""
     source = made[value].args[0] if value in made and made[value].name == "cast" else value
-    var = source.atom if isinstance(source, Index) else source
-    if not isinstance(var, Var) or var not in facts.arguments.vars:
+    if isinstance(source, Var) and source.dtype.is_integer and source.dtype is not U64:
+        source = index(source)
+    if not isinstance(source, Index) or len(source.terms) != 1 or source.calls:
         return None
-    return index(var) if var.dtype.is_integer and var.dtype is not U64 else None
+    return source if source.vars <= facts.arguments.vars else None

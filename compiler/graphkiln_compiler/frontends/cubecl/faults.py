@@ -67,7 +67,8 @@ class Faults:
 
     def _hold(self, check: Check, is_good: Expr) -> Expr:
         self._checks[check.site] = check
-        code = op("or", op("min", cast(check.index, U64), _INDEX_MASK), const(U64, check.site << _INDEX_BITS))
+        # The number is shifted in the code, so that it grows in small steps over the turns of an unrolled loop.
+        code = op("or", op("min", cast(check.index, U64), _INDEX_MASK), op("shl", const(U64, check.site), _SHIFT))
         self._raised.append(self.b.let(select(is_good, _SOUND, code)))
         return is_good
 
