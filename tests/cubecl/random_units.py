@@ -2,10 +2,13 @@
 
 import random
 
+import numpy as np
+
 from graphkiln_compiler.ir.builder import Builder
 from graphkiln_compiler.ir.collectives import FOLDS, SHUFFLES, Barrier, Plane
 from graphkiln_compiler.ir.expressions import Load, cast, const, op
 from graphkiln_compiler.ir.index import ZERO, index, mod
+from graphkiln_compiler.ir.interpreter import KernelFault
 from graphkiln_compiler.ir.statements import For, If, Jump, Kernel, While
 from graphkiln_compiler.ir.types import U32, Buffer, Var
 
@@ -17,6 +20,15 @@ def random_kernel(seed):
     """The kernel, whose arguments are the arrays `x` and `y`, and the length of each."""
     writer = _Writer(random.Random(seed))
     return writer.kernel(), CUBES * writer.units
+
+
+def outcome(run, kernel, length):
+    arguments = {"x": np.random.default_rng(0).integers(0, 99, length, np.uint32), "y": np.zeros(length, np.uint32)}
+    try:
+        run(kernel, arguments)
+    except KernelFault as error:
+        return error.fault
+    return arguments["y"].tolist()
 
 
 class _Writer:

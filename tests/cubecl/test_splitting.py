@@ -1,24 +1,13 @@
-import numpy as np
 import pytest
 
 from graphkiln_compiler.cubes import split_barriers
 from graphkiln_compiler.ir import interpreter
-from graphkiln_compiler.ir.interpreter import KernelFault
 from graphkiln_compiler.ir.rewrite import walk
 from graphkiln_compiler.ir.statements import Check, Fault
 from graphkiln_compiler.ir.verifier import verify
-from tests.cubecl.random_units import random_kernel
+from tests.cubecl.random_units import outcome, random_kernel
 from tests.cubecl.running import CASES
 from tests.support import kernels
-
-
-def outcome(run, kernel, length):
-    arguments = {"x": np.random.default_rng(0).integers(0, 99, length, np.uint32), "y": np.zeros(length, np.uint32)}
-    try:
-        run(kernel, arguments)
-    except KernelFault as error:
-        return error.fault
-    return arguments["y"].tolist()
 
 
 @pytest.mark.parametrize("seed", range(120))

@@ -8,8 +8,6 @@ from graphkiln_compiler.ir.collectives import Barrier
 from graphkiln_compiler.ir.expressions import Load, const, op
 from graphkiln_compiler.ir.index import Index, div
 
-_WAITS = ("Init", "Wait", "WaitParity", "ArriveAndWait")
-
 
 def meets(instruction: Instruction) -> bool:
     """Whether it is, or holds, something that may wait for other units."""
@@ -27,10 +25,14 @@ def barrier(u: Unit, instruction: Instruction) -> None:
     if name == "CopyAsync":
         return _copy_with_zeros(u, instruction)
     level = versions.barrier_level(instruction.fields["barrier"])
-    if name in _WAITS and level != "Unit":
-        u.b.add(Barrier())
-    elif name.startswith("MemCopyAsync"):
+    if name.startswith("MemCopyAsync"):
         _copy(u, instruction, together=level == "CubeCoop" or name.endswith("Cooperative"))
+    if level == "Unit":
+        return
+    if u.arrivals:
+        u.arrivals.write(instruction)
+    if name == "Init" or (name == "ArriveAndWait" and not u.arrivals):
+        u.b.add(Barrier())
 
 
 def _copy(u: Unit, instruction: Instruction, together: bool) -> None:

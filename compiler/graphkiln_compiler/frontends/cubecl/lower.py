@@ -30,6 +30,8 @@ def lower(program: Program, envelope: Envelope, problems: Problems) -> tuple[Ker
     """The kernel, and the sites at which each of its own arrays can fault."""
     u = Unit(program, envelope)
     body = _Flow(u, problems).scope(program.body, is_last=True)
+    if u.arrivals:
+        body = u.arrivals.around(body)
     limit = index(1 << 32 if envelope.address is U32 else MAX_WIDE_SIZE)
     checks = [Check(index(size), limit, size.name, Fault.INVALID_ARGUMENTS) for size in envelope.sizes]
     launch = u.grid.around(tuple(u.per_cube), body)

@@ -51,7 +51,12 @@ _OPERANDS = _table(
     Atomic={"input": "Load Store", "lhs rhs": "Swap Add Sub Max Min And Or Xor", "input cmp val": "CompareAndSwap"},
     Synchronization={"": "SyncCube SyncStorage SyncPlane SyncProxyShared"},
     Barrier={
-        "": "Declare Init InitManual Arrive ArriveTx ExpectTx CommitCopyAsync Wait WaitParity ArriveAndWait",
+        "": "Declare Arrive CommitCopyAsync Wait ArriveAndWait",
+        "arrival_count is_elected": "Init",
+        "arrival_count": "InitManual",
+        "arrive_count_update transaction_count_update": "ArriveTx",
+        "transaction_count_update": "ExpectTx",
+        "phase": "WaitParity",
         "source source_length offset_source offset_out": "MemCopyAsync MemCopyAsyncCooperative MemCopyAsyncTx "
         "CopyAsync",
     },
@@ -220,7 +225,8 @@ class _Reader:
             raise node["operation"].error(f"{full}: {what} are not supported", "unsupported")
         if full not in _OPERANDS:
             raise node["operation"].error(f"CubeCL has no operation {full}")
-        given = fields["inputs"].items() if name == "InitLine" else [fields[key] for key in _OPERANDS[full]]
+        keys = _OPERANDS[full]
+        given = fields["inputs"].items() if name == "InitLine" else [versions.operand(fields, key) for key in keys]
         if "Index" in name:
             fields["unroll_factor"].integer(1, 1)
         return Instruction(family, name, node, fields, operands=[read_variable(operand) for operand in given])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from graphkiln_compiler.frontends.cubecl.arrivals import Arrivals, needs_counting
 from graphkiln_compiler.frontends.cubecl.bounds import Bounds
 from graphkiln_compiler.frontends.cubecl.builtins import Grid
 from graphkiln_compiler.frontends.cubecl.envelope import MAX_WIDE_SIZE, Envelope
@@ -50,6 +51,7 @@ class Unit:
         self.grid = Grid(envelope.cube_dim, envelope.cube_counts, program.uses_planes)
         self.b = Builder()
         self.bounds, self.faults = Bounds(self.grid, envelope), Faults(self)
+        self.arrivals = Arrivals(self) if needs_counting(program.body, self.grid.units) else None
         self.array_names: dict[Buffer, str] = {}  # of those that are no arguments
         self._counts: Counter[str] = Counter()
         self.per_kernel: list[Statement] = []

@@ -14,6 +14,12 @@ _RENAMED = {
     "Vector": "Line",
     "InitVector": "InitLine",
 }
+_U32 = {"Scalar": {"Scalar": {"UInt": "U32"}}}
+# In 0.8 a barrier is for all units, and it doesn't matter which of them sets it up.
+_IMPLIED = {
+    "arrival_count": {"kind": {"Builtin": "CubeDim"}, "ty": _U32},
+    "is_elected": {"kind": {"Constant": {"UInt": 1}}, "ty": _U32},
+}
 
 
 def check_release(node: Node) -> None:
@@ -24,6 +30,10 @@ def check_release(node: Node) -> None:
 def variant(node: Node) -> tuple[str, Node]:
     name, payload = node.variant()
     return _RENAMED.get(name, name), payload
+
+
+def operand(fields: Node, key: str) -> Node:
+    return Node(_IMPLIED[key], fields, key) if key in _IMPLIED and fields[key].is_null else fields[key]
 
 
 def number(constant: Node) -> Node:

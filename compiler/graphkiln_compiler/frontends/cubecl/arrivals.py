@@ -1,0 +1,117 @@
+"""A cube's `Barrier` objects, as counters in shared memory. A phase is over when it has had all its arrivals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from graphkiln_compiler.frontends.cubecl import versions
+from graphkiln_compiler.frontends.cubecl.program import Instruction, Scope
+from graphkiln_compiler.frontends.cubecl.rounds import Await, in_rounds
+from graphkiln_compiler.ir.expressions import Load
+from graphkiln_compiler.ir.index import ONE, ZERO, Index, div, index, maximum, mod
+from graphkiln_compiler.ir.statements import Alloc, Atomic, Block
+from graphkiln_compiler.ir.types import BOOL, I64, U32, Buffer, Var
+
+if TYPE_CHECKING:
+    from graphkiln_compiler.frontends.cubecl.unit import Unit
+
+# A barrier's counters: all arrivals so far, the bytes that it still expects, and the arrivals in a phase.
+_ARRIVED, _BYTES, _PER_PHASE, _COUNTERS = range(4)
+_COUNTING = ("InitManual", "Arrive", "ArriveTx", "ExpectTx", "MemCopyAsyncTx", "Wait", "WaitParity")
+
+
+def is_shared(instruction: Instruction) -> bool:
+    """Whether it is an operation on a barrier of the cube, and not of one unit."""
+    has_barrier = instruction.family == "Barrier" and instruction.name != "CopyAsync"
+    return has_barrier and versions.barrier_level(instruction.fields["barrier"]) != "Unit"
+
+
+def needs_counting(scope: Scope, units: int) -> bool:
+    """If all units always arrive and wait in one step, that step is just a `sync_cube()`."""
+    return any(x.name in _COUNTING or _is_for_some(x, units) for x in _on_barriers(scope))
+
+
+def _is_for_some(instruction: Instruction, units: int) -> bool:
+    if instruction.name != "Init":
+        return False
+    count = instruction.operands[0]
+    return count.id != "CubeDim" and (count.kind, count.value) != ("ConstantScalar", units)
+
+
+def _on_barriers(scope: Scope) -> Iterator[Instruction]:
+    for instruction in scope.instructions:
+        yield from [instruction] * is_shared(instruction)
+        for inner in instruction.scopes:
+            yield from _on_barriers(inner)
+
+
+class Arrivals:
+    def __init__(self, u: Unit) -> None:
+        self.u, self.b = u, u.b
+        self._counters, self._tokens = Buffer(I64), Buffer(I64)  # a unit has one token for each barrier
+        self._numbers: dict[int, int] = {}
+
+    def around(self, body: Block) -> Block:
+        """It takes the whole of a unit's code."""
+        self.u.per_cube.append(Alloc(self._counters, index(len(self._numbers) * _COUNTERS)))
+        return Alloc(self._tokens, index(len(self._numbers))), *in_rounds(body, self._counters, self.u.per_cube)
+
+    def write(self, instruction: Instruction) -> None:
+        number, operands = self._number(instruction), instruction.operands
+        first, token = index(number * _COUNTERS), Load(self._tokens, index(number))
+        match instruction.name:
+            case "Init":
+                with self.b.when(self.u.scalar(operands[1], BOOL)):
+                    self._start(first, self._count(instruction, 0))
+            case "InitManual":
+                self._start(first, self._count(instruction, 0))
+            case "Arrive":
+                self.b.store(token, self._arrive(first, ONE))
+            case "ArriveTx":
+                self._add(first + _BYTES, self._count(instruction, 1))
+                self.b.store(token, self._arrive(first, self._count(instruction, 0)))
+            case "ExpectTx":
+                self._add(first + _BYTES, self._count(instruction, 0))
+            case "MemCopyAsyncTx":
+                dtype, lanes, _ = operands[0].type
+                self._add(first + _BYTES, self._count(instruction, 1) * -(lanes * dtype.size))
+            case "Wait":
+                self.b.add(Await(counter=first, goal=self.b.index(token)))
+            case "ArriveAndWait":
+                self.b.add(Await(counter=first, goal=self._arrive(first, ONE)))
+            case "WaitParity":
+                self.b.add(Await(counter=first, goal=self._parity_goal(first, self._count(instruction, 0))))
+
+    def _number(self, instruction: Instruction) -> int:
+        kind, payload = instruction.fields["barrier"]["kind"].variant()
+        if kind not in ("Shared", "Barrier"):
+            raise instruction.error("a barrier that is copied, or kept in an array, is not supported", "unsupported")
+        return self._numbers.setdefault(payload["id"].integer(), len(self._numbers))
+
+    def _count(self, instruction: Instruction, position: int) -> Index:
+        return self.b.index(self.u.scalar(instruction.operands[position], U32))
+
+    def _start(self, first: Index, per_phase: Index) -> None:
+        for counter, value in ((_ARRIVED, ZERO), (_BYTES, ZERO), (_PER_PHASE, per_phase)):
+            self.b.store(Load(self._counters, first + counter), value)
+
+    def _add(self, counter: Index, amount: Index) -> Index:
+        before = Var()
+        self.b.add(Atomic(before, self._counters, counter, "add", amount))
+        return index(before)
+
+    def _phase(self, first: Index, arrivals: Index) -> tuple[Index, Index]:
+        """Adds the arrivals. Gives the number of the phase that they came in, and the size of a phase."""
+        size = maximum(self.b.index(Load(self._counters, first + _PER_PHASE)), ONE)
+        return div(self._add(first + _ARRIVED, arrivals), size), size
+
+    def _arrive(self, first: Index, arrivals: Index) -> Index:
+        """Gives the count at which the phase is over."""
+        phase, size = self._phase(first, arrivals)
+        return (phase + 1) * size
+
+    def _parity_goal(self, first: Index, parity: Index) -> Index:
+        """The parity names the present phase, or else the one before it, which is over."""
+        phase, size = self._phase(first, ZERO)
+        return (phase + mod(phase + parity + 1, 2)) * size
