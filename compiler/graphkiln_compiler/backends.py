@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from graphkiln_compiler.codegen import listing, machine, runtime
-from graphkiln_compiler.codegen.backend import emit_object, link
+from graphkiln_compiler.codegen.backend import link
 from graphkiln_compiler.codegen.dividing import divided
 from graphkiln_compiler.codegen.header import write_header
-from graphkiln_compiler.codegen.kernel import write_modules
+from graphkiln_compiler.codegen.kernel import write_cold, write_hot
 from graphkiln_compiler.codegen.programs import write_program, write_region
 from graphkiln_compiler.codegen.text import Module
 from graphkiln_compiler.gpu.module import write_gpu_module
@@ -43,9 +43,10 @@ class Job:
 
 
 class Backend(ABC):
-    """Its stages run in this order."""
+    """Its stages run in this order. LLVM starts on each module as soon as it is written, beside the later stages."""
 
     job: Job
+    _images: list[Future[bytes]]
 
     @abstractmethod
     def optimize(self) -> None: ...
@@ -54,17 +55,14 @@ class Backend(ABC):
     def generate(self) -> str:
         """The LLVM IR."""
 
+    @abstractmethod
+    def show(self) -> str: ...
+
     def compile(self, llvm: str) -> dict[str, bytes]:
         """The artifacts that only this kind has."""
         job = self.job
         header = write_header(job.symbol, job.name, job.signature, job.fields.get("prepared_bytes", 0))
-        return {"object": self.object(llvm), "header": header.encode()}
-
-    def object(self, llvm: str) -> bytes:
-        return emit_object(llvm, self.job.target)
-
-    @abstractmethod
-    def show(self) -> str: ...
+        return {"object": link([image.result() for image in self._images], job.target), "header": header.encode()}
 
 
 def backend_for(code: Kernel | Program, job: Job) -> Backend:
@@ -88,8 +86,12 @@ class _Cpu(Backend):
         self.kernel = optimize(self.kernel, self.job.target, self.job.math, sizes=sizes)
 
     def generate(self) -> str:
-        main, *others = write_modules(self.kernel, self.job.symbol, self.job.target)
-        return listing.join([*divided(main), *others])
+        job = self.job
+        modules = divided(write_hot(self.kernel, job.target))
+        self._images = [_start(module) for module in modules]
+        modules.append(write_cold(self.kernel, job.symbol, job.target))
+        self._images.append(_start(modules[-1]))
+        return listing.join(modules)
 
     def show(self) -> str:
         return show(self.kernel)
@@ -116,8 +118,6 @@ class _Compiled(NamedTuple):
 
 @dataclass
 class _Regions(Backend):
-    """LLVM works on each module while the next ones are written."""
-
     job: Job
     program: Program
 
@@ -129,6 +129,7 @@ class _Regions(Backend):
         self._own = write_program(self.program, job.symbol, names, job.target)
         self._images = [_start(module) for module in self._own]
         self._regions = [_compiled(region, name, positions, job) for region, name in zip(regions, names, strict=True)]
+        self._images += [region.image for region in self._regions]
 
     def generate(self) -> str:
         job, program = self.job, self.program
@@ -139,9 +140,6 @@ class _Regions(Backend):
             for lap in program.laps
         ]
         return listing.join([*self._own, *(region.module for region in self._regions)])
-
-    def object(self, llvm: str) -> bytes:
-        return link([image.result() for image in (*self._images, *(x.image for x in self._regions))], self.job.target)
 
     def show(self) -> str:
         return show_program(replace(self.program, regions=tuple(Region(x.kernel) for x in self._regions)))

@@ -2,10 +2,10 @@
 
 import gc
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from graphkiln_compiler import frontends
@@ -123,9 +123,9 @@ def build(prepared: Prepared) -> Artifacts:
     watch.lap("optimize")
     llvm = backend.generate()
     watch.lap("generate")
-    files = backend.compile(llvm)
+    files = {kind: text.encode() for kind, text in {"llvm": llvm, "ir": backend.show(), "dot": drawing()}.items()}
+    files = backend.compile(llvm) | files
     watch.lap("llvm")
-    files |= {kind: text.encode() for kind, text in {"llvm": llvm, "ir": backend.show(), "dot": drawing}.items()}
     manifest = _manifest(prepared, job.symbol, code.spent_weights if isinstance(code, Program) else ()) | job.fields
     if sizer:
         files["library"] = write_library(files["object"], sizer.result(), manifest, job.signature, job.target, steady)
@@ -133,14 +133,14 @@ def build(prepared: Prepared) -> Artifacts:
     return Artifacts(manifest, prepared.signature.evidence, files, prepared.timings | watch.laps)
 
 
-def _lower(prepared: Prepared) -> tuple[Kernel | Program, str]:
-    """The loops, and a drawing."""
+def _lower(prepared: Prepared) -> tuple[Kernel | Program, Callable[[], str]]:
+    """The loops, and what draws them. That can wait until LLVM is busy."""
     source = prepared.source
     if isinstance(source, Kernel):
-        return source, draw(source)
+        return source, partial(draw, source)
     results = rewritten(source, prepared.target, prepared.math == "fast")
     code = lower(source, results, prepared.target)
-    return code, draw_graph(source, results, code.laps if isinstance(code, Program) else ())
+    return code, partial(draw_graph, source, results, code.laps if isinstance(code, Program) else ())
 
 
 def _manifest(prepared: Prepared, name: str, spent: Collection[str]) -> dict[str, Any]:

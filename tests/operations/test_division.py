@@ -9,7 +9,7 @@ import pytest
 from graphkiln_compiler import pipeline
 from graphkiln_compiler.ir.expressions import Load, const, op
 from graphkiln_compiler.ir.index import index
-from graphkiln_compiler.ir.statements import For, Kernel, Store
+from graphkiln_compiler.ir.statements import For, Kernel, Let, Store
 from graphkiln_compiler.ir.types import F32, F64, I64, Buffer, Var
 from tests.operations.running import TARGETS
 from tests.support.kernels import call_native, prepare, run_native
@@ -67,16 +67,38 @@ def test_quotients_that_are_nearly_halfway_between_two_floats(dtype, scales):
     assert_quotients(divided(x, d), x, d[:, None])
 
 
+def divided_by_constants(dtype, x, divisors, in_turn):
+    """Each row by its own. With `in_turn`, each quotient replaces the element before, which keeps the loop scalar."""
+    n, i, rows, loops = Var(I64, "n"), Var(), Buffer(dtype, "x"), []
+    for row, d in enumerate(divisors):
+        at, value = (index(n) + 1) * row + index(i), Var(dtype)
+        body = [Let(value, op("div", Load(rows, at + 1), const(dtype, float(d)))), Store(rows, at + 1, value)]
+        if in_turn:
+            body.append(Store(rows, (index(n) + 1) * row, op("sub", value, Load(rows, at))))
+        loops.append(For(i, index(n), tuple(body)))
+    table = np.pad(x, [(0, 0), (1, 0)])
+    call_native(Kernel("table", (n, rows), tuple(loops)), {"n": x.shape[1], "x": table})
+    return table[:, 1:]
+
+
 @DTYPES
-def test_by_constants(dtype):
-    n, i, x, y = Var(I64, "n"), Var(), Buffer(dtype, "x"), Buffer(dtype, "y")
-    divisors = np.array([3, -0.1, 9, 0.25, 1e-39, 3e38, 1e19, 0, np.inf], dtype.name)
-    quotients = [op("div", Load(x, index(i)), const(dtype, float(d))) for d in divisors]
-    loops = tuple(For(i, index(n), (Store(y, index(n) * row + index(i), q),)) for row, q in enumerate(quotients))
-    values = np.concatenate([np.sort(whole_range(dtype, 20_000)), divisors])
-    table = np.zeros((divisors.size, values.size), dtype.name)
-    call_native(Kernel("table", (n, x, y), loops), {"n": values.size, "x": values, "y": table})
-    assert_quotients(table, values, divisors[:, None])
+@pytest.mark.parametrize("in_turn", [False, True])
+def test_by_constants(dtype, in_turn):
+    divisors = np.array([3, -0.1, 9, -5, 1e9, 3 * 2.0**-31, 0.25, 1e-39, 3e38, 1e19, 0, np.inf], dtype.name)
+    x = np.tile(np.concatenate([np.sort(whole_range(dtype, 20_000)), divisors]), (divisors.size, 1))
+    assert_quotients(divided_by_constants(dtype, x, divisors, in_turn), x, divisors[:, None])
+
+
+@DTYPES
+@pytest.mark.parametrize("in_turn", [False, True])
+def test_quotients_by_constants_that_are_nearly_halfway(dtype, in_turn):
+    """The divisors' last bit is 0, and the one before it is 1."""
+    digits, rng = np.finfo(dtype.name).nmant + 1, random.Random(0)
+    halves = [2 ** (digits - 1) - 1, *(rng.randrange(2 ** (digits - 2) + 1, 2 ** (digits - 1), 2) for _ in range(15))]
+    misses = [(shift, miss) for shift in (digits - 1, digits, digits + 1) for miss in range(-15, 16, 2)]
+    nearly = [[miss * pow(2, -shift, d) % d + k * d for shift, miss in misses for k in (1, 2, 3)] for d in halves]
+    x, d = (np.ldexp(np.array(each, dtype.name), -digits) for each in (nearly, halves))
+    assert_quotients(divided_by_constants(dtype, x, d, in_turn), x, d[:, None])
 
 
 def trace(*nodes):

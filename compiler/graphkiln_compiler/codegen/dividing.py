@@ -4,7 +4,7 @@ import re
 
 from graphkiln_compiler.codegen.text import Module
 
-_LEAST_LINES = 100  # of a second module. Starting one costs LLVM as much as 50 lines do
+_LEAST_LINES = 100  # of each module. Starting one costs LLVM as much as 50 lines do
 _TASK = re.compile(r"body\.task\d+")
 _NAME = re.compile(r"@([\w.]+)")
 
@@ -20,7 +20,7 @@ def divided(module: Module) -> list[Module]:
             gone.append(name)
         else:
             kept += lines[name]
-    if moved < _LEAST_LINES:
+    if min(moved, kept) < _LEAST_LINES:
         return [module]
     exported = [name for name, part in module.parts.items() if re.match("define (?!internal)", part)]
     declared = {name: f"declare hidden void @{name}()" for name in gone}  # only their addresses are taken

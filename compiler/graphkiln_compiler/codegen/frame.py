@@ -167,10 +167,11 @@ class Frame:
 
     @contextmanager
     def when(self, condition: str, rarely: bool = False) -> Iterator[None]:
-        otherwise = self.branch(condition, rarely)
+        otherwise = None if condition == "true" else self.branch(condition, rarely)
         with self.scope():
             yield
-        self.join(otherwise)
+        if otherwise:
+            self.join(otherwise)
 
     @contextmanager
     def failing(self, condition: str) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """Writes a kernel's modules: the exported entry, the checks on its arguments, its body and its fallback."""
 
 from collections.abc import Set
-from dataclasses import replace
 
 from graphkiln_compiler.analysis.costs import code_size
 from graphkiln_compiler.analysis.effects import has_cubes
@@ -21,41 +20,56 @@ _INLINED_SIZE = 1000  # instructions; in a larger kernel, math functions are cal
 
 def write_module(kernel: Kernel, symbol: str, target: Target) -> str:
     """The kernel's LLVM IR, as the backend takes it."""
-    return listing.join(write_modules(kernel, symbol, target))
+    return listing.join([write_hot(kernel, target), write_cold(kernel, symbol, target)])
 
 
-def write_modules(kernel: Kernel, symbol: str, target: Target) -> list[Module]:
-    # In an optimized module, even `optnone` functions pay for the good register allocator and most machine passes.
-    module, cold = Module(target), Module(target, "cold", optimized=False)
-    positions = {param.name or "": position for position, param in enumerate(kernel.params)}
-    context = body_context(module, kernel, positions)
-    plain = replace(context, module=cold, plain=True)
-    f = new_frame(context, "body", "ptr %args")
-    if context.crowded:
-        checker = new_frame(plain, "check", "ptr %args", "hidden")
-        check_arguments(checker, kernel)
-        checker.finish()
-        f.pass_on(_forward(f, checker))
-        _bind_arguments(f, kernel)
-    else:
-        check_arguments(f, kernel)
+def write_hot(kernel: Kernel, target: Target) -> Module:
+    """The body, for arguments that have passed the checks."""
+    f = new_frame(body_context(Module(target), kernel, _positions(kernel)), "body", "ptr %args", "hidden")
+    _bind_arguments(f, kernel)
+    size = sum((index(p.length) * p.dtype.size for p in kernel.params if isinstance(p, Buffer)), ZERO)
+    write_streaming_body(f, kernel.body, size)
+    return f.context.module
+
+
+def write_cold(kernel: Kernel, symbol: str, target: Target) -> Module:
+    """What runs once a call or hardly ever. LLVM compiles it six times as quickly without optimizing.
+
+    That takes a module of its own: in an optimized one, even `optnone` functions pay for most machine passes.
+    """
+    module = Module(target, "cold", optimized=False)
+    context = Context(
+        module, _positions(kernel), plain=True, crowded=_is_crowded(kernel), has_cubes=has_cubes(kernel.body)
+    )
+    f = new_frame(context, "start", "ptr %args")
+    check_arguments(f, kernel)
     if kernel.is_safe:
         fail_unless_assumed(f, kernel)
     elif kernel.assumptions:
-        fallback = new_frame(plain, "fallback", "ptr %args", "hidden")
+        # Its own function, so that calls that don't need it don't pay for its frame.
+        fallback = new_frame(context, "fallback", "ptr %args")
         _bind_arguments(fallback, kernel)
         write_body(fallback, kernel.fallback)
         fallback.finish()
         with f.failing(_any_assumption_fails(f, kernel)):
-            f.leave(_forward(f, fallback))
-    size = sum((index(p.length) * p.dtype.size for p in kernel.params if isinstance(p, Buffer)), ZERO)
-    write_streaming_body(f, kernel.body, size)
-    runtime.define_entry(module, symbol, "body")
-    return [module, cold] if cold.parts else [module]
+            f.leave(_forward(f, "fallback"))
+    module.parts["body"] = "declare hidden i32 @body(ptr, ptr) nounwind"
+    f.pass_on(_forward(f, "body"))
+    f.finish()
+    runtime.define_entry(module, symbol, "start")
+    return module
+
+
+def _positions(kernel: Kernel) -> dict[str, int]:
+    return {param.name or "": position for position, param in enumerate(kernel.params)}
+
+
+def _is_crowded(kernel: Kernel) -> bool:
+    return len(kernel.params) > _CROWDED
 
 
 def body_context(module: Module, kernel: Kernel, positions: dict[str, int]) -> Context:
-    crowded = len(kernel.params) > _CROWDED
+    crowded = _is_crowded(kernel)
     streamed = frozenset() if crowded else streaming.streamed_buffers(kernel.body, module.target)
     outlined = code_size(kernel.body) > _INLINED_SIZE
     cubes = has_cubes(kernel.body) and not module.target.is_gpu
@@ -69,10 +83,8 @@ def write_streaming_body(f: Frame, body: Block, argument_bytes: Index) -> None:
     f.finish()
 
 
-def _forward(f: Frame, callee: Frame) -> str:
-    """Calls a function of another module with the same arguments."""
-    name = callee.fn.name
-    f.context.module.parts[name] = f"declare hidden i32 @{name}(ptr, ptr) nounwind"
+def _forward(f: Frame, name: str) -> str:
+    """Calls a function with the same arguments."""
     return f.fn.call("i32", name, [("ptr", "%state"), ("ptr", "%args")])
 
 

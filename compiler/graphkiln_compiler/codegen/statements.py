@@ -211,11 +211,11 @@ def _keeping_partials(f: Frame, loop: ir.For) -> Iterator[None]:
 
 @contextmanager
 def _turns(
-    f: Frame, begin: Value, end: Value | None, step: int, period: int | None = None
+    f: Frame, begin: Value, end: Value | None, step: int, period: int | None = None, once: bool = False
 ) -> Iterator[tuple[Value, LoopExits]]:
     """A scalar counter from `begin` while it is below `end`, or for ever. It can be stopped every `period` turns."""
     if period is None or period == 1 or end is None:
-        with _counting(f, begin, end, step) as turn:
+        with _counting(f, begin, end, step, once) as turn:
             if period:
                 stopping.poll(f)
             yield turn
@@ -230,20 +230,23 @@ def _turns(
 
 
 @contextmanager
-def _counting(f: Frame, begin: Value, end: Value | None, step: int) -> Iterator[tuple[Value, LoopExits]]:
+def _counting(
+    f: Frame, begin: Value, end: Value | None, step: int, once: bool = False
+) -> Iterator[tuple[Value, LoopExits]]:
+    """With `once`, the caller knows that there is one turn at most."""
     fn = f.fn
     body, exits = fn.fresh("loop"), LoopExits(fn.fresh("done"), fn.fresh("next"))
-    is_once = (begin, end) == (Value("0"), Value(str(step)))
-    entered, before = integer(f, "icmp slt", begin, end).text if end and not is_once else "true", fn.block
+    once |= begin.text == "0" and end == Value(str(step))
+    entered, before = integer(f, "icmp slt", begin, end).text if end else "true", fn.block
     following = f"%{body}.next"
     with f.looping(), f.scope():
         fn.do(f"br i1 {entered}, label %{body}, label %{exits.leave}")
         fn.start(body)
         counter = fn.emit(f"phi i64 [{begin.text}, %{before}], [{following}, %{exits.again}]")
-        yield Value(counter), exits
+        yield begin if once else Value(counter), exits
     f.join(exits.again)
     fn.do(f"{following} = add nsw i64 {counter}, {step}")
-    more = "false" if is_once else fn.emit(f"icmp slt i64 {following}, {end.text}") if end else "true"
+    more = "false" if once else fn.emit(f"icmp slt i64 {following}, {end.text}") if end else "true"
     fn.do(f"br i1 {more}, label %{body}, label %{exits.leave}")
     fn.start(exits.leave)
 
@@ -298,7 +301,8 @@ def _vectors(f: Frame, loop: ir.For, begin: Value, end: Value, lanes: int, maske
         for cell, combine in cells.items():
             _start_partial(f, cell, combine)
         f.partials |= kept
-        with _turns(f, begin, end, lanes, None if tail else stopping.period(f, loop)) as (counter, _):
+        period, once = (None, lanes == loop.schedule.lanes) if tail else (stopping.period(f, loop), False)
+        with _turns(f, begin, end, lanes, period, once) as (counter, _):
             f.bind(loop.var, counter)
             f.mask = _first_lanes(f, integer(f, "sub", end, counter).text) if masked else None
             streaming.prefetch(f, loop.schedule.prefetch)

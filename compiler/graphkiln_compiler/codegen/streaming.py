@@ -36,7 +36,9 @@ def streamed_buffers(block: Block, target: Target) -> frozenset[Buffer]:
 def over_range(f: Frame, begin: Value, end: Value, lanes: int) -> Iterator[None]:
     """A line that is only partly streamed is slow, so a run must be long, or of some length and have no ragged end."""
     outer = f.streaming
-    if outer != "false":
+    if end.text.isdecimal() and int(end.text) < _SHORTEST_EVEN:
+        f.streaming = "false"
+    elif outer != "false":
         length = integer(f, "sub", end, begin)
         even = integer(f, "icmp eq", integer(f, "and", length, Value(str(lanes - 1))), Value("0"))
         least = f.pure(f"select i1 {even.text}, i64 {_SHORTEST_EVEN}, i64 {_SHORTEST_RAGGED}")

@@ -1,5 +1,8 @@
 """Evaluates operands and operations, as one scalar where all lanes agree and as a vector where they may not."""
 
+import operator
+from collections.abc import Callable
+
 import numpy as np
 
 from graphkiln_compiler.analysis.costs import cost
@@ -13,6 +16,13 @@ from graphkiln_compiler.ir.index import Atom, Call, Index, Monomial
 from graphkiln_compiler.ir.types import BF16, BOOL, I32, I64, U32, DType, Var
 
 _OUTLINED_ABOVE = 8  # instructions
+_FOLDED: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "and": operator.and_,
+    "icmp eq": operator.eq,
+    "icmp slt": operator.lt,
+}
 
 
 def widened(f: Frame, value: Value, dtype: DType) -> str:
@@ -56,11 +66,12 @@ def operate(f: Frame, name: str, dtype: DType, args: list[tuple[Value, DType]]) 
     if f.context.has_cubes and dtype in (I32, U32) and (position := _position(f, name, args)):
         return position
     texts = [widened(f, value, kind) if varying else value.text for value, kind in args]
-    if name == "div" and dtype.is_float and varying and not args[1][0].varying:
+    if name == "div" and dtype.is_float and not args[1][0].varying and varying == (f.lanes > 1):
         divisor = Typed(f.fn, dtype, 1, args[1][0].text)
         if division.pays(f, divisor):
-            texts.append(widened(f, Value(division.reciprocal(f, divisor)), dtype))
-            return Value(division.quotient(f, *(Typed(f.fn, dtype, f.lanes, text) for text in texts)).text, True)
+            x, by = (Typed(f.fn, dtype, f.lanes, text) for text in texts)
+            quotient = division.quotient(f, x, by, lambda: widened(f, Value(division.reciprocal(f, divisor)), dtype))
+            return Value(quotient.text, varying)
     shared = f.context.plain or f.context.outlined_math
     outlined = shared and cost(name, args[-1][1]) > _OUTLINED_ABOVE
     emit = operations.emit_outlined if outlined else operations.emit
@@ -94,6 +105,10 @@ def exactly(f: Frame, value: Index) -> tuple[Value, Value]:
 def integer(f: Frame, instruction: str, a: Value, b: Value, dtype: DType = I64) -> Value:
     """A two-operand instruction or comparison."""
     if not (a.varying or b.varying):
+        # LLVM runs no pass that would fold this before it has made a loop or a branch of it.
+        if dtype is I64 and instruction in _FOLDED and "%" not in a.text and "%" not in b.text:
+            found = _FOLDED[instruction](I64.wrap(int(a.text)), I64.wrap(int(b.text)))
+            return Value(literal(BOOL if isinstance(found, bool) else I64, found))
         return Value(f.pure(f"{instruction} {scalar_type(dtype)} {a.text}, {b.text}"))
     operands = f"{widened(f, a, dtype)}, {widened(f, b, dtype)}"
     return Value(f.pure(f"{instruction} {value_type(dtype, f.lanes)} {operands}"), True)
