@@ -129,6 +129,16 @@ def test_a_misspelt_key_compiles_with_a_warning(page, server):
     expect(page.locator("#problems li")).to_have_count(0)
 
 
+@pytest.mark.thorough
+def test_the_drawing_starts_at_its_top_and_the_panes_keep_their_height(page, server):
+    page.set_viewport_size({"width": 1280, "height": 720})
+    visit(page, server.url)
+    expect(page.locator("#graph .input", has_text="update")).to_be_in_viewport(ratio=0.9)
+    height = page.locator("main").bounding_box()["height"]
+    paste(page, "{", "failed")
+    assert page.locator("main").bounding_box()["height"] == height
+
+
 def test_a_narrow_page_holds_still_and_works_by_keyboard(page, server):
     page.set_viewport_size({"width": 700, "height": 600})
     visit(page, server.url)

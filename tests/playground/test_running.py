@@ -53,6 +53,8 @@ def test_an_array_outlasts_a_compile_and_an_old_result_is_marked(page, server, t
     expect(stale).to_be_visible()
     drop(page, "[data-array=x]", "notes.txt", b"{}")
     expect(page.locator("#notice")).to_contain_text("notes.txt is not a .npy file")
+    drop(page, "main", "arrays.npz", b"PK\x03\x04")
+    expect(page.locator("#notice")).to_contain_text("arrays.npz was not opened")
     expect(page.locator("#source")).to_have_value(doubling())
 
 
@@ -118,6 +120,29 @@ def test_a_deep_model_is_one_column_in_the_order_of_its_run(page, server):
     expect(page.locator("#graph .edge")).to_have_count(21)
     lefts, tops = zip(*page.locator("#graph rect").evaluate_all(CORNERS), strict=True)
     assert len(set(lefts)) == 1 and list(tops) == sorted(set(tops))
+
+
+@pytest.mark.thorough
+def test_a_model_says_what_its_files_lack(page, server, tmp_path):
+    visit(page, f"{server.url}/#classifier")
+    downloaded(page, "Download")
+    expect(page.locator("#notice")).to_contain_text("holds no weights")
+    (tmp_path / "weights.data").write_bytes(bytes(8))
+    page.set_input_files("#file", [EXAMPLES / "classifier.onnx", tmp_path / "weights.data"])
+    expect(page.locator("#notice")).to_contain_text("external data")
+    choose(page, "#target", "cuda-sm80")
+    expect(page.locator("#artifact")).to_have_value("ptx")
+    show(page, "C header")
+    expect(page.locator("#output")).to_contain_text("A GPU kernel has no C header")
+
+
+@pytest.mark.thorough
+def test_a_size_that_is_a_sum_is_drawn_in_parentheses(page, server):
+    pads = {"pads": np.int64([1, 0, 1, 0])}
+    model = make_model([("Pad", ["x", "pads"], "y")], [("x", "float32", ["n", 64])], ["y"], pads)
+    visit(page, server.url)
+    upload(page, "padded.onnx", model.SerializeToString())
+    expect(page.locator("#graph")).to_contain_text("(n + 2) x 64")
 
 
 def test_a_model_from_its_regions_to_its_library_behind_a_proxy(page, prefixed, tmp_path):

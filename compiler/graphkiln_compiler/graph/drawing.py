@@ -72,7 +72,7 @@ def _caption(nodes: Sequence[Tensor]) -> list[str]:
     ]
     weights = in_order([x for node in nodes for x in node.operands if x.is_static])
     size = sum((x.size.constant or 0) * x.dtype.size for x in weights if isinstance(x.op, Weight))
-    shape = " x ".join(map(describe, work[-1].shape))
+    shape = " x ".join(f"({describe(n)})" if len(n.terms) > 1 else describe(n) for n in work[-1].shape)
     return [
         title,
         shape,

@@ -44,7 +44,7 @@ export function textWidth(text, font) {
 
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
-export const milliseconds = (ms) => `${ms.toFixed(ms < 1 ? 2 : ms < 100 ? 1 : 0)} ms`;
+export const milliseconds = (ms) => (ms < 0.005 ? "< 0.01 ms" : `${ms.toFixed(ms < 1 ? 2 : ms < 100 ? 1 : 0)} ms`);
 
 export function download(name, blob) {
   const href = URL.createObjectURL(blob);

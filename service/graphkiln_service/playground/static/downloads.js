@@ -1,10 +1,10 @@
 // The files that a kernel offers, by button or by curl.
 
 import { hasKey } from "./api.js";
-import { byId, download, html } from "./dom.js";
+import { byId, download, html, notify } from "./dom.js";
 import * as editor from "./editor.js";
 
-const ENDINGS = { library: ".so", weights: ".weights.safetensors", object: ".o", header: ".h", ptx: ".ptx" };
+const ENDINGS = { library: ".so", ptx: ".ptx", weights: ".weights.safetensors", object: ".o", header: ".h" };
 const LONGEST_INLINE = 16 << 10;
 const menu = byId("artifact");
 
@@ -20,6 +20,8 @@ export function offerDownloads({ artifacts, weights }) {
 export async function downloadChosen(kernel) {
   const [name, kind] = [fileName(kernel), menu.value];
   download(name, await (await (kind === "weights" ? kernel.weights() : kernel.artifact(kind))).blob());
+  const isIncomplete = kernel.manifest.weights && !["weights", "header"].includes(kind);
+  notify(isIncomplete ? `${name} holds no weights. Choose "weights" beside Download, and keep the two files together.` : null);
 }
 
 /** A command that makes the same file, or none if it fails. It can be shared, since the key is not in it. */

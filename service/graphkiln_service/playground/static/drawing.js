@@ -64,7 +64,13 @@ export function draw(content, choose) {
   );
   const fit = Math.min((pane.clientWidth - 1) / width, (pane.clientHeight - 1) / height, 1.1);
   zoom(fit >= SMALLEST_FIT ? fit : SCROLLED_SCALE);
-  centreOn(pane.querySelector(".faulty") ?? pane.querySelector(".input") ?? pane.querySelector(".node"));
+  centreOn(pane.querySelector(".faulty") ?? topmost());
+}
+
+/** An input may be drawn far down, beside its first use. */
+function topmost() {
+  const top = (node) => node.querySelector("rect").y.baseVal.value;
+  return [...pane.querySelectorAll(".node")].reduce((best, node) => (top(node) < top(best) ? node : best));
 }
 
 /** Only the pane scrolls: scrollIntoView would move the page too, away from someone who is typing. */

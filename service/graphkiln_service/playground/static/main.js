@@ -17,6 +17,7 @@ import { beginsWith, exampleWork, newWork, optionsOf, readGraph } from "./work.j
 
 const TYPING_PAUSE = 350;
 const OPTIONS = ["dims.", "value.", "format", "weights"];
+const BUNDLE = /\.(npz|safetensors)$/i;
 const SETTINGS = ["target", "math", "options"];
 
 let work = newWork();
@@ -125,10 +126,16 @@ async function fileWork(file) {
 /** `array` names the argument that they were dropped on, if any. */
 async function openFiles(files, array) {
   notify(null);
+  const bundle = files.find(({ name }) => BUNDLE.test(name));
+  if (bundle) throw new Error(`${bundle.name} was not opened: the page takes each array as its own .npy file.`);
   const isArray = async (file) => array !== undefined || file.name.endsWith(".npy") || beginsWith(file, 0x93, 0x4e);
   const kinds = await Promise.all(files.map((file) => isArray(file).catch(() => false)));
   const [arrays, graphs] = [true, false].map((wanted) => files.filter((_, i) => kinds[i] === wanted));
-  if (graphs.length > 1) throw new Error("Open one graph at a time, with any .npy files for its arguments.");
+  if (graphs.length > 1) {
+    const external = " The page can't read a model's external data files; `graphkiln run` does.";
+    const isModel = graphs.some(({ name }) => name.endsWith(".onnx"));
+    throw new Error(`Open one graph at a time, with any .npy files for its arguments.${isModel ? external : ""}`);
+  }
   if (graphs.length) await open(fileWork(graphs[0]), true);
   if (!arrays.length) return;
   if (!kernel) throw new Error(`${arrays[0].name} is an array, and no graph is compiled that could take it.`);

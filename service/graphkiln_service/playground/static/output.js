@@ -20,6 +20,7 @@ async function content() {
   const { target, artifacts } = kernel.manifest;
   if (tab === "curl") return listing(curlCommand(kernel, work), "shell");
   if (tab === "run") return [isRunnable ? work.form.element : message(`This server can compile for ${target.name}, but can't run that code.`)];
+  if (tab === "header" && artifacts.ptx) return [message("A GPU kernel has no C header. Its code is the PTX under Assembly.")];
   const kind = tab === "asm" && artifacts.ptx ? "ptx" : tab;
   const region = BY_REGION.includes(kind) && menu.value;
   const whole = await kernel.text(kind);

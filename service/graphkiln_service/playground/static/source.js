@@ -47,7 +47,7 @@ export function showSignature({ arguments: all, laps = [] }) {
   const numbers = weights.reduce((sum, { shape }) => sum + shape.reduce((product, size) => product * size, 1), 0);
   const facts = [
     weights.length && `${counted(weights.length, "weight")}, with ${numbers.toLocaleString("en")} numbers in all.`,
-    laps.length && `A run makes ${counted(laps.length, "call")} to regions, which layers that are alike share. Click a box to see its code.`,
+    laps.length && `A run makes ${counted(laps.length, "call")} to regions, the compiled pieces of the model. Layers that are alike share one. Click a box to see its code.`,
   ];
   const notes = facts.filter(Boolean).map((fact) => html("p", {}, fact));
   byId("signature").replaceChildren(...listed("Inputs", ["in", "inout"]), ...listed("Results", ["out", "inout"]), ...notes);
