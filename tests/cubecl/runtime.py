@@ -27,8 +27,6 @@ FAULTY = {
     # Its unchecked kernel copies mem[1..4] to output[1..4], and each has one line.
     "std_tests::test_cubecl_std::reinterpret_slice_f16::shared_memory::write_from_i8x4": "is outside shared array 1",
 }
-# Some planes load and others multiply, so they wait at different barriers. cubek drops the fault, and finds zeros.
-UNSUPPORTED = {f"suite::basic::plane_accelerated::specialized_{loader}_cmma" for loader in ("cyclic", "strided")}
 
 
 def build(suites):
@@ -65,8 +63,6 @@ def verdicts(program, one_in, url, folder):
             yield "ignored upstream"
         elif name in FAULTY and FAULTY[name] in printed.get(name, ""):
             yield "refused for its own fault"
-        elif outcome == "FAILED" and name in UNSUPPORTED:
-            yield "known to fail"
         elif outcome == "FAILED" and not DECLINED.search(printed[name]):
             print(f"---- {name}\n{printed[name]}")
             yield "FAILED"

@@ -4,6 +4,7 @@ use std::net::TcpListener;
 use std::process::Command;
 use std::{env, fs};
 
+use cubecl::prelude::barrier::Barrier;
 use cubecl::prelude::*;
 use cubecl::server::Handle;
 use cubecl_core as cubecl;
@@ -152,4 +153,66 @@ fn a_kernel_on_disk_needs_no_server_unless_it_is_damaged() {
     fs::write(&library, bytes).unwrap();
     assert!(asks_the_server());
     assert!(run(&[cache]).status.success());
+}
+
+/// The first plane fills a tile again and again, and the second adds each filling up, in reverse.
+#[cube(launch)]
+fn pipeline(x: &Array<u32>, y: &mut Array<u32>, loaders: u32) {
+    let mut tile = SharedMemory::<u32>::new(32usize);
+    let (full, empty) = (Barrier::shared(loaders, UNIT_POS == 0), Barrier::shared(32u32, UNIT_POS == 0));
+    let (lane, turns) = (UNIT_POS_X as usize, x.len() / 32);
+    if UNIT_POS_Y == 0 {
+        for turn in 0..turns {
+            empty.wait_parity((turn as u32 + 1) % 2);
+            tile[lane] = x[turn * 32 + lane];
+            full.arrive();
+        }
+    } else {
+        let mut total = 0u32;
+        for turn in 0..turns {
+            full.wait_parity(turn as u32 % 2);
+            total = total * 3 + tile[31 - lane] + plane_sum(tile[lane]);
+            empty.arrive();
+        }
+        y[lane] = total;
+    }
+}
+
+#[test]
+fn planes_hand_tiles_to_each_other() {
+    let values: Vec<u32> = (0..160).map(|n| n * n % 101).collect();
+    let run = |loaders| {
+        let (x, y, units) = (upload(&values), upload(&[0; 32]), CubeDim::new_2d(32, 2));
+        pipeline::launch(&client(), CubeCount::new_single(), units, array(&x, 160), array(&y, 32), loaders);
+        download(y)
+    };
+    let total =
+        |lane: usize| values.chunks(32).fold(0, |sum, tile| sum * 3 + tile[31 - lane] + tile.iter().sum::<u32>());
+    assert_eq!(run(32).unwrap(), (0..32).map(total).collect::<Vec<_>>());
+    assert!(run(33).unwrap_err().contains("reached a barrier, and others did not"));
+}
+
+/// Unit 0 has all the arrivals in at once, but the bytes come only after a second barrier.
+#[cube(launch)]
+fn late_copy(x: &Array<u32>, y: &mut Array<u32>) {
+    let mut tile = SharedMemory::<u32>::new(4usize);
+    let (copied, asked) = (Barrier::shared(1u32, UNIT_POS == 0), Barrier::shared(2u32, UNIT_POS == 0));
+    if UNIT_POS == 0 {
+        let token = copied.arrive_and_expect_tx(1u32, 16u32);
+        asked.arrive();
+        copied.wait(token);
+        tile[0] += tile[3];
+    } else if UNIT_POS == 1 {
+        asked.arrive_and_wait();
+        copied.memcpy_async_tx(&x.to_slice(), &mut tile.to_slice_mut());
+    }
+    sync_cube();
+    y[UNIT_POS as usize] = tile[UNIT_POS as usize];
+}
+
+#[test]
+fn a_phase_lasts_until_its_bytes_have_come() {
+    let (x, y) = (upload(&[1, 2, 3, 4]), upload(&[0; 4]));
+    late_copy::launch(&client(), CubeCount::new_single(), CubeDim::new_1d(4), array(&x, 4), array(&y, 4));
+    assert_eq!(download(y).unwrap(), [5, 2, 3, 4]);
 }
