@@ -113,7 +113,7 @@ class _Writer:
     def trade(self, value):
         b = self.b
         if self.rng.random() < 0.2:
-            b.add(Barrier("plane"))
+            b.add(Barrier("plane", self.rng.choice(["wait", "whole"])))
             return value
         b.store(Load(self.shared, self.unit), value)
         b.add(Barrier())

@@ -73,10 +73,14 @@ class _Splitter:
             self._pending, self._pending_uses = [], set()
 
     def _block(self, block: Block) -> None:
+        planes_are_whole = False  # a barrier has found them so, and no unit has gone another way since
         for s in block:
             footprint, some_slept = self.footprints[s], self._some_sleep
-            if isinstance(s, Barrier):
+            if isinstance(s, Barrier) and s.scope == "plane" and planes_are_whole:
+                self._cut()
+            elif isinstance(s, Barrier):
                 self._barrier(s)
+                planes_are_whole = s.kind == "whole"
             elif isinstance(s, Plane):
                 self._plane(s)
             elif footprint.meets:
@@ -88,6 +92,7 @@ class _Splitter:
                 if footprint.jumps or not self._pending_uses.isdisjoint(footprint.writes):
                     self._cut()
                 self.b.add(s)
+            planes_are_whole &= not footprint.jumps
             if footprint.jumps and self._wakes:
                 self._cut()
                 self._some_sleep = True

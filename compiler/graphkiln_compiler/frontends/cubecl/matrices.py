@@ -54,7 +54,7 @@ def _each_element(u: Unit, matrix: Variable) -> Iterator[tuple[Index, Index]]:
         inside = u.b.when(op("lt", column, index(columns))) if columns % PLANE_SIZE else nullcontext()
         with inside, u.b.loop(rows) as row:
             yield row, column
-    u.b.add(Barrier("plane"))
+    u.b.add(Barrier("plane", "whole"))
 
 
 def _execute(u: Unit, instruction: Instruction) -> None:
