@@ -3,8 +3,12 @@
 import pytest
 
 from graphkiln_compiler.errors import GraphError
+from graphkiln_compiler.ir.expressions import const
+from graphkiln_compiler.ir.index import ZERO, index
+from graphkiln_compiler.ir.statements import Alias, Kernel, Store
+from graphkiln_compiler.ir.types import F32, I64, Buffer, Var
 from tests.gpu.graphs import CASES, REFUSED, SUPPORTED
-from tests.gpu.running import ALL_CASES, assemble, build, run_as_cubes, run_graph
+from tests.gpu.running import ALL_CASES, assemble, build, load_kernel, run_as_cubes, run_graph
 
 _SAMPLE = """
 trace/block_attention trace/block_adaln trace/broadcast_outer trace/cols_1000 trace/dtype_bf16_block trace/nan_rows
@@ -34,3 +38,10 @@ def test_a_refusal_names_the_obstacle(name, words):
     with pytest.raises(GraphError) as refusal:
         build(CASES[name].graph)
     assert refusal.value.code == "unsupported" and words in str(refusal.value)
+
+
+def test_a_pointer_that_only_the_run_can_resolve_is_refused():
+    which, x, y, pointer = Var(I64, "which"), Buffer(F32, "x"), Buffer(F32, "y"), Buffer(F32)
+    body = (Alias(pointer, index(which), (x, y)), Store(pointer, ZERO, const(F32, 1)))
+    with pytest.raises(GraphError, match="only the run can resolve"):
+        load_kernel(Kernel("chosen", (which, x, y), body))

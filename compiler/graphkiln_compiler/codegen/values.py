@@ -159,6 +159,9 @@ def _rank(f: Frame, atom: Atom) -> int:
 def _polynomial(f: Frame, value: Index, troubles: list[Value] | None) -> Value:
     """Takes what changes least first, so that LLVM finds whole prefixes to hoist."""
 
+    if (atom := value.atom) is not None:
+        return _atom(f, atom, troubles)
+
     def order(term: tuple[Monomial, int]) -> list[int]:
         return sorted((_rank(f, atom) for atom in term[0]), reverse=True)
 

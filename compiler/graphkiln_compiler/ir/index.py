@@ -143,12 +143,17 @@ class Index:
 
     def linear(self, atom: Atom) -> tuple[Index, Index] | None:
         """(a, b) such that this is `a*atom + b` and neither holds the atom; None if there are no such."""
+        if isinstance(atom, Var) and atom not in self.vars:
+            return ZERO, self
         slope: dict[Monomial, int] = {}
         rest: dict[Monomial, int] = {}
         for monomial, coefficient in self.terms.items():
-            others = tuple([a for a in monomial if a != atom])
-            if len(monomial) - len(others) > 1 or any(isinstance(a, Call) and atom in a.vars for a in others):
+            others = tuple([a for a in monomial if a != atom]) if atom in monomial else monomial
+            if len(monomial) - len(others) > 1:
                 return None
+            for a in others:
+                if isinstance(a, Call) and atom in a.vars:
+                    return None
             (rest if len(others) == len(monomial) else slope)[others] = coefficient
         return Index(slope), Index(rest)
 
@@ -166,7 +171,7 @@ class Index:
         return self if len(kept) == len(self.terms) else Index(kept) + changed
 
     def substitute(self, values: Mapping[Var, Index]) -> Index:
-        if not any(var in values for var in self.vars):
+        if values.keys().isdisjoint(self.vars):
             return self
 
         def change(atom: Atom) -> Index | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Final, Literal
 
 import numpy as np
@@ -18,28 +19,28 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return 8 * self.size
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self.kind == "float"
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint")
 
-    @property
+    @cached_property
     def is_half(self) -> bool:
         """16-bit floats are stored, selected and cast; arithmetic on them is done in float32."""
         return self.kind == "float" and self.size == 2
 
-    @property
+    @cached_property
     def lowest(self) -> int:
         return -(1 << self.bits - 1) if self.kind == "int" else 0
 
-    @property
+    @cached_property
     def highest(self) -> int:
         return 1 if self.kind == "bool" else self.lowest + (1 << self.bits) - 1
 
