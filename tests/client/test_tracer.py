@@ -340,3 +340,9 @@ def test_subclasses_are_taken_as_far_as_they_compute_like_arrays(tmp_path):
     np.testing.assert_array_equal(run(lambda a: a * a, mapped), x * x)
     with pytest.raises(gk.TraceError, match="a is a Modular"):
         run(lambda a: a + a, x.view(Modular))
+
+
+def test_data_that_numpy_refuses_is_named_as_the_cause(client):
+    with pytest.raises(gk.ServerError, match="such as a singular matrix") as refusal:
+        client.jit(lambda a: np.linalg.inv(a))(np.ones((2, 2)))
+    assert refusal.value.code == "out-of-bounds"
