@@ -192,6 +192,27 @@ fn planes_hand_tiles_to_each_other() {
     assert!(run(33).unwrap_err().contains("reached a barrier, and others did not"));
 }
 
+/// Each half of the cube has its own wait. Unit 0 divides by zero for an index, and leaves what it reads unused.
+#[cube(launch)]
+fn two_roles(x: &Array<u32>, y: &mut Array<u32>) {
+    let mut tile = SharedMemory::<u32>::new(4usize);
+    let (filled, unit) = (Barrier::shared(CUBE_DIM, UNIT_POS == 0), UNIT_POS as usize);
+    if unit >= 4 {
+        filled.arrive_and_wait();
+        y[unit - 4] = tile[unit - 4];
+    } else {
+        tile[unit] = select(unit > 0, x[3 / unit], 9);
+        filled.arrive_and_wait();
+    }
+}
+
+#[test]
+fn units_may_wait_on_either_side_of_a_branch() {
+    let (x, y) = (upload(&[1, 2, 3, 4]), upload(&[0; 4]));
+    two_roles::launch(&client(), CubeCount::new_single(), CubeDim::new_1d(8), array(&x, 4), array(&y, 4));
+    assert_eq!(download(y).unwrap(), [9, 4, 2, 2]);
+}
+
 /// Unit 0 has all the arrivals in at once, but the bytes come only after a second barrier.
 #[cube(launch)]
 fn late_copy(x: &Array<u32>, y: &mut Array<u32>) {

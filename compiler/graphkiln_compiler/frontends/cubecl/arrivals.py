@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from graphkiln_compiler.frontends.cubecl import versions
 from graphkiln_compiler.frontends.cubecl.program import Instruction, Scope
 from graphkiln_compiler.frontends.cubecl.rounds import Await, in_rounds
+from graphkiln_compiler.frontends.cubecl.variables import Variable
 from graphkiln_compiler.ir.expressions import Load
 from graphkiln_compiler.ir.index import ONE, ZERO, Index, div, index, maximum, mod
 from graphkiln_compiler.ir.statements import Alloc, Atomic, Block
@@ -21,29 +21,25 @@ _ARRIVED, _BYTES, _PER_PHASE, _COUNTERS = range(4)
 _COUNTING = ("InitManual", "Arrive", "ArriveTx", "ExpectTx", "MemCopyAsyncTx", "Wait", "WaitParity")
 
 
-def is_shared(instruction: Instruction) -> bool:
-    """Whether it is an operation on a barrier of the cube, and not of one unit."""
+def needs_counting(scope: Scope, units: int, in_branch: bool = False) -> bool:
+    """If all units arrive and wait in one step, and at one place, that step is just a `sync_cube()`."""
+    for x in scope.instructions:
+        if _is_on_shared_barrier(x) and (x.name in _COUNTING or (x.name == "ArriveAndWait" and in_branch)):
+            return True
+        if _is_on_shared_barrier(x) and x.name == "Init" and not _is_cube_size(x.operands[0], units):
+            return True
+        if any(needs_counting(inner, units, in_branch or not x.name.endswith("Loop")) for inner in x.scopes):
+            return True
+    return False
+
+
+def _is_on_shared_barrier(instruction: Instruction) -> bool:
     has_barrier = instruction.family == "Barrier" and instruction.name != "CopyAsync"
     return has_barrier and versions.barrier_level(instruction.fields["barrier"]) != "Unit"
 
 
-def needs_counting(scope: Scope, units: int) -> bool:
-    """If all units always arrive and wait in one step, that step is just a `sync_cube()`."""
-    return any(x.name in _COUNTING or _is_for_some(x, units) for x in _on_barriers(scope))
-
-
-def _is_for_some(instruction: Instruction, units: int) -> bool:
-    if instruction.name != "Init":
-        return False
-    count = instruction.operands[0]
-    return count.id != "CubeDim" and (count.kind, count.value) != ("ConstantScalar", units)
-
-
-def _on_barriers(scope: Scope) -> Iterator[Instruction]:
-    for instruction in scope.instructions:
-        yield from [instruction] * is_shared(instruction)
-        for inner in instruction.scopes:
-            yield from _on_barriers(inner)
+def _is_cube_size(count: Variable, units: int) -> bool:
+    return count.id == "CubeDim" or (count.kind == "ConstantScalar" and count.value == units)
 
 
 class Arrivals:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
-from graphkiln_compiler.frontends.cubecl.program import Instruction, Use
+from graphkiln_compiler.frontends.cubecl.program import Instruction
 from graphkiln_compiler.frontends.cubecl.variables import Slot, Variable
 from graphkiln_compiler.ir.expressions import Const, Expr, Load, cast, const, op, select
 from graphkiln_compiler.ir.index import ONE, Index, index
@@ -36,7 +36,7 @@ class Faults:
         self.u, self.b = u, u.b
         self.sites: dict[str, list[int]] = {}  # of each array that is no argument
         self.homes: dict[Slot, list[Statement]] = {}  # the block that declares each mutable slot
-        self._site, self._use = 0, Use.SURELY
+        self._site, self._is_used = 0, True
         self._raised: Line = []  # by the current instruction
         self._checks: dict[int, Check] = {}  # that were held back
         self._doubts: dict[Slot | None, _Doubt] = {}  # a mutable slot's codes are cells
@@ -48,18 +48,18 @@ class Faults:
         if argument is None and self._site not in (sites := self.sites.setdefault(name, []))[-1:]:
             sites.append(self._site)
         check = Check(at, extent, argument, site=self._site)
-        if self._use is Use.SURELY:
+        if self._is_used:
             self.b.add(check)
             return None
         return self._hold(check, self.b.let(op("lt", at, extent)))
 
     def divisor(self, value: Expr) -> Expr:
-        """One that can be divided by. A quotient that becomes an index is checked at once, to keep indices plain."""
+        """One that can be divided by."""
         if isinstance(value, Const) and value.value:
             return value
         is_zero = self.b.let(op("eq", value, const(value.dtype, 0)))
         check = Check(self.b.index(is_zero), ONE, fault=Fault.DIVISION_BY_ZERO, site=self._site)
-        if self._use is not Use.MAYBE:
+        if self._is_used:
             self.b.add(check)
             return value
         self._hold(check, self.b.let(op("not", is_zero)))
@@ -91,10 +91,10 @@ class Faults:
     @contextmanager
     def around(self, instruction: Instruction) -> Iterator[None]:
         """The body writes the instruction."""
-        self._site, self._use, self._raised = instruction.site, instruction.use, []
+        self._site, self._is_used, self._raised = instruction.site, instruction.is_used, []
         passed = []
         for position, operand in enumerate(instruction.operands):
-            if instruction.use is Use.SURELY and not instruction.may_ignore(position, self.u.envelope.checked):
+            if instruction.is_used and not instruction.may_ignore(position, self.u.envelope.checked):
                 self.use(operand)
             elif instruction.is_pure and (doubt := self._doubts.get(operand.slot)):
                 passed.append(self._passed(instruction, position, doubt))
@@ -126,7 +126,7 @@ class Faults:
         by_lane = [tuple(doubt.codes[lane % len(doubt.codes)] for doubt in passed) for lane in lanes]
         merged = {codes: self._greatest(list(codes)) for codes in dict.fromkeys(by_lane)}
         doubt = _Doubt([merged[codes] for codes in by_lane], frozenset().union(*(doubt.sites for doubt in passed)))
-        if passed and instruction.use is Use.SURELY:
+        if passed and instruction.is_used:
             self._settle(doubt)
             doubt = _Doubt([_SOUND for _ in lanes], frozenset())
         if slot.mutable and (doubt.sites or slot in self._doubts):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from enum import IntEnum
 
 from graphkiln_compiler.errors import GraphError, Problem
 from graphkiln_compiler.frontends.cubecl import versions
@@ -86,14 +85,6 @@ _SCOPES = {"If": ["scope"], "IfElse": ["scope_if", "scope_else"], "RangeLoop": [
 _LANES_PER_NODE = 4
 
 
-class Use(IntEnum):
-    """How sure a value is to be used."""
-
-    MAYBE = 0
-    AS_INDEX = 1  # of a read whose own value may go unused
-    SURELY = 2
-
-
 @dataclass(eq=False)
 class Scope:
     instructions: list[Instruction]
@@ -111,7 +102,7 @@ class Instruction:
     scopes: list[Scope] = field(default_factory=list)  # a Switch has its cases, then its default
     declares: list[Slot] = field(default_factory=list)  # the storage that must be made just ahead of it
     site: int = 0  # its number, which a fault reports
-    use: Use = Use.SURELY  # of its result
+    is_used: bool = True  # whether its result is sure to be
 
     @property
     def is_pure(self) -> bool:
