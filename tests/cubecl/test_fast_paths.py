@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from graphkiln_compiler import pipeline
-from graphkiln_compiler.cubes import roll_repeats
+from graphkiln_compiler.cubes import drop_empty_notes, roll_repeats
 from graphkiln_compiler.cubes.lines import reroll_lines
 from graphkiln_compiler.cubes.tiles import drop_tile_checks
 from graphkiln_compiler.ir import interpreter
@@ -19,7 +19,7 @@ from graphkiln_compiler.ir.index import ZERO, index
 from graphkiln_compiler.ir.interpreter import KernelFault
 from graphkiln_compiler.ir.rewrite import walk
 from graphkiln_compiler.ir.statements import Check, Fault, For, If, Jump, Kernel, Let, Store, While
-from graphkiln_compiler.ir.types import I32, U32, Buffer, Var
+from graphkiln_compiler.ir.types import I32, U32, U64, Buffer, Var
 from graphkiln_compiler.passes.simplify import simplify
 from graphkiln_compiler.target import resolve
 from tests.cubecl.running import run
@@ -267,3 +267,17 @@ def test_only_checks_that_no_unit_can_fail_are_dropped(dtype):
             interpreter.run(Kernel("checked", (y,), body), {"y": np.zeros(1, np.int32)})  # it raises if one fails
             dropped += 1
     assert dropped > 40
+
+
+@pytest.mark.parametrize("note", [0, 5])
+def test_a_note_is_dropped_only_if_it_stays_empty(note):
+    b, x, y = Builder(), Buffer(I32, "x"), Buffer(I32, "y")
+    with units(b) as unit:
+        cell = b.cell(const(U64, 0))
+        with b.loop(2):
+            b.store(Load(y, unit), cast(b.let(cell), I32))
+            b.store(cell, const(U64, note))
+    body = b.finish()
+    dropped = drop_empty_notes(body)
+    assert outcome(dropped, x, y) == outcome(body, x, y)
+    assert any(isinstance(s, Let) and s.value == cell for s in walk(dropped)) == bool(note)

@@ -7,7 +7,7 @@ from graphkiln_compiler.analysis.effects import has_cubes
 from graphkiln_compiler.analysis.facts import Facts
 from graphkiln_compiler.cubes.bounds import drop_lane_checks
 from graphkiln_compiler.cubes.counting import count_loops
-from graphkiln_compiler.cubes.divisors import assume_divisors
+from graphkiln_compiler.cubes.divisors import assume_divisors, drop_empty_notes
 from graphkiln_compiler.cubes.group import Group
 from graphkiln_compiler.cubes.interior import version_interiors
 from graphkiln_compiler.cubes.lines import reroll_lines
@@ -25,6 +25,7 @@ __all__ = [
     "assume_divisors",
     "count_loops",
     "cut_into_rows",
+    "drop_empty_notes",
     "drop_lane_checks",
     "join_cube_loops",
     "roll_repeats",
@@ -48,7 +49,7 @@ def specialize_cubes(
     """Makes the cubes that lie inside their arrays run as plain loops. It takes guarded code."""
     if not has_cubes(block):
         return block
-    block = drop_lane_checks(drop_tile_checks(block))
+    block = drop_lane_checks(drop_tile_checks(drop_empty_notes(block)))
     return reroll_lines(tidy(version_interiors(block, facts, likely_ones)), fast)
 
 

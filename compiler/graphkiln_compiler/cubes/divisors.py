@@ -5,11 +5,13 @@ each use. The assumption removes all of it, and leaves such launches to the fall
 """
 
 from graphkiln_compiler.analysis.facts import Facts
-from graphkiln_compiler.ir.expressions import FALSE, Const, Expr, Op
+from graphkiln_compiler.ir.expressions import FALSE, Const, Expr, Load, Op, const
 from graphkiln_compiler.ir.index import Index, index
 from graphkiln_compiler.ir.rewrite import map_blocks, walk
-from graphkiln_compiler.ir.statements import Block, Let
+from graphkiln_compiler.ir.statements import Alloc, Atomic, Block, Let, Store
 from graphkiln_compiler.ir.types import U64, Var
+
+_NO_NOTE = const(U64, 0)
 
 
 def assume_divisors(block: Block, facts: Facts) -> Block:
@@ -50,3 +52,22 @@ def _argument(value: Expr, made: dict[Expr, Op], facts: Facts) -> Index | None:
     if not isinstance(source, Index) or len(source.terms) != 1 or source.calls:
         return None
     return source if source.vars <= facts.arguments.vars else None
+
+
+def drop_empty_notes(block: Block) -> Block:
+    """A mutable local's note is a cell, and many now only ever get 0. It takes guarded code; `simplify` must follow."""
+    everything = list(walk(block))
+    empty = {s.buffer for s in everything if isinstance(s, Alloc) and s.buffer.dtype is U64 and not s.buffer.pinned}
+    for s in everything:
+        if isinstance(s, Atomic) or (isinstance(s, Store) and s.value != _NO_NOTE):
+            empty.discard(s.buffer)
+
+    def without(inner: Block) -> Block:
+        return tuple(
+            Let(s.var, _NO_NOTE)
+            if isinstance(s, Let) and isinstance(s.value, Load) and s.value.buffer in empty
+            else map_blocks(s, without)
+            for s in inner
+        )
+
+    return without(block) if empty else block
