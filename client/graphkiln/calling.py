@@ -50,11 +50,18 @@ class Callee(ABC):
     @abstractmethod
     def _is_bound(self, name: str) -> bool: ...
 
+    def _usual_inputs(self) -> list[str]:
+        return [a.name for a in self._inputs.values() if a.role != "size" and not a.weight]
+
+    def _needs_names(self) -> TypeError:
+        call = ", ".join(f"{name}=..." for name in self._usual_inputs() if not self._is_bound(name))
+        return TypeError(f"a kernel takes its arguments by name: kernel({call})")
+
     def _arrays(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         converted = {}
         for name, value in inputs.items():
             if (argument := self._inputs.get(name)) is None:
-                known = ", ".join(repr(a.name) for a in self._inputs.values() if a.role != "size" and not a.weight)
+                known = ", ".join(map(repr, self._usual_inputs()))
                 raise InputError(f"the kernel has no input {name!r}; it takes {known or 'none'}")
             if self._is_bound(name):
                 if argument.weight:

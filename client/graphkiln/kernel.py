@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Never, Self
 from urllib.parse import unquote
 
 from graphkiln.arrays import Array, file_pieces, npy, unpack
@@ -90,8 +90,10 @@ class Kernel(Callee):
         """The kernel that runs these inputs, and those of them that it takes. It is another if one decides a shape."""
         return self, inputs
 
-    def __call__(self, /, **inputs: Any) -> Results:
+    def __call__(self, /, *unnamed: Never, **inputs: Any) -> Results:
         """Runs the kernel. Arrays that it updates are among the results; the caller's own are never changed."""
+        if unnamed:
+            raise self._needs_names()
         return self.run(inputs)
 
     def run(

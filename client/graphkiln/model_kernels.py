@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, Self, TypeAlias
+from typing import Any, Never, Self, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -162,7 +162,9 @@ class _LoadedFamily(LoadedKernel):
     def __getattr__(self, name: str) -> Any:
         return self._family.manifest if name == "manifest" else object.__getattribute__(self, name)
 
-    def __call__(self, /, **inputs: Any) -> Results:
+    def __call__(self, /, *unnamed: Never, **inputs: Any) -> Results:
+        if unnamed:
+            raise self._family._needs_names()
         return self.run(inputs)
 
     def run(self, inputs: Mapping[str, Any], **options: Any) -> Results:

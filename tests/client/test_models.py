@@ -74,6 +74,14 @@ def test_weights_are_sent_again_to_a_server_that_has_lost_them(tmp_path):
         assert server.log.count('"route": "/arrays"') == 4
 
 
+def test_a_call_by_position_names_the_inputs(client):
+    layer = Layer(1)
+    kernel = client.compile(layer.file)
+    for callee in (kernel, kernel.load()):
+        with pytest.raises(TypeError, match=r"by name: kernel\(x=\.\.\.\)"):
+            callee(layer.x)
+
+
 def relocated(path, location):
     model = onnx.load(path, load_external_data=False)
     for entry in (entry for tensor in model.graph.initializer for entry in tensor.external_data):

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from time import perf_counter
-from typing import Any, Self
+from typing import Any, Never, Self
 
 import numpy as np
 
@@ -63,8 +63,10 @@ class LoadedKernel(Callee):
     def _is_bound(self, name: str) -> bool:
         return name in self._bound or self._inputs[name].weight
 
-    def __call__(self, /, **inputs: Any) -> Results:
+    def __call__(self, /, *unnamed: Never, **inputs: Any) -> Results:
         """Runs the kernel. Arrays that it updates are among the results; the caller's own are never changed."""
+        if unnamed:
+            raise self._needs_names()
         key: list[object] = []
         for name, x in inputs.items():
             if type(x) is not np.ndarray:
