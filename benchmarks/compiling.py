@@ -1,15 +1,19 @@
 """Cold `/compile` requests: for the benchmark graphs, and for generated ones that show how the time scales."""
 
 import json
+import os
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import httpx
 
 Nodes = list[dict[str, Any]]
+
+_LOOK_SECONDS, _MOST_LOOKS = 0.25, 40
 
 
 class CompileFailed(Exception):
@@ -48,6 +52,21 @@ def warm_up(client: httpx.Client) -> None:
     """The peers' compilers, too, see an unrelated function before they are timed. Several reach several workers."""
     for i in range(4):
         compile_cold(client, _trace(f"unrelated{i}", [_input(300, 200), {"op": "FMA", "inputs": [0, 0, 0]}]))
+    _wait_until_idle()
+
+
+def _wait_until_idle() -> None:
+    """A new server's workers warm up in the background, which would slow whoever comes first."""
+
+    def busy_seconds() -> float:
+        user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+        return (user + nice + system) / os.sysconf("SC_CLK_TCK")
+
+    for _ in range(_MOST_LOOKS):
+        before = busy_seconds()
+        time.sleep(_LOOK_SECONDS)
+        if busy_seconds() - before < _LOOK_SECONDS / 5:
+            return
 
 
 def _chain(count: int, ops: list[str]) -> Nodes:

@@ -92,9 +92,9 @@ def given(name: str, rows: int | str, cols: int) -> dict[str, object]:
     return {"op": "Input", "name": name, "dtype": "FP32", "rows": rows, "cols": cols}
 
 
-def report(label: str, ours: list[float], base: list[float], goal: float) -> None:
+def report(label: str, ours: list[float], base: list[float]) -> None:
     mine, theirs = statistics.median(ours), statistics.median(base)
-    print(f"| {label} | {mine * 1e3:.3f} | {theirs * 1e3:.3f} | {mine / theirs:.2f} | {goal} |", flush=True)
+    print(f"| {label} | {mine * 1e3:.3f} | {theirs * 1e3:.3f} | {mine / theirs:.2f} |", flush=True)
 
 
 def against_echo(
@@ -109,17 +109,17 @@ def against_echo(
 
 
 def measure(kiln: Client, echo: Client, seconds: float) -> None:
-    print("| Request | Graphkiln, ms | Baseline, ms | Ratio | Goal |\n|---|---|---|---|---|")
+    print("| Request | Graphkiln, ms | Baseline, ms | Ratio |\n|---|--:|--:|--:|")
     silu = trace(given("x", "R", 1024), {"op": "SiLU", "name": "y", "inputs": [0]})
     kernel = json.loads(bytes(kiln.post("/compile", silu)))["id"]
     for graph in (silu, silu.ljust(256 << 10)):
-        report(f"`/compile` hit, {len(graph)} bytes", *against_echo(kiln, echo, "/compile", graph, seconds), 2)
-    for label, rows, goal in (("4 KiB", 1, 3), ("16 MiB", 4096, 1.5)):
+        report(f"`/compile` hit, {len(graph)} bytes", *against_echo(kiln, echo, "/compile", graph, seconds))
+    for label, rows in (("4 KiB", 1), ("16 MiB", 4096)):
         x = np.random.default_rng(0).standard_normal((rows, 1024), np.float32)
         target, body = f"/execute?kernel={kernel}", safetensors.numpy.save({"x": x})
         y = safetensors.numpy.load(bytes(kiln.post(target, body)))["y"]
         np.testing.assert_allclose(y, x / (1 + np.exp(-x)), rtol=1e-5, atol=1e-6)
-        report(f"`/execute` of SiLU, {label}", *against_echo(kiln, echo, target, body, seconds), goal)
+        report(f"`/execute` of SiLU, {label}", *against_echo(kiln, echo, target, body, seconds))
 
 
 def beside(port: int, neighbour: tuple[str, bytes, int], target: str, body: bytes, seconds: float) -> float:
@@ -156,7 +156,7 @@ def measure_missed_deadlines(kiln: Client, seconds: float) -> None:
     steps_in_2_ms = int(0.002 * 10**6 / min(kiln.burst(spin, steps(10**6))))
     patient, impatient = (spin, steps(steps_in_2_ms), 200), (f"{spin}&timeout=0.002", steps(graphs.FOREVER), 422)
     _, base, ours = (beside(kiln.port, third, target, body, seconds) for third in (patient, patient, impatient))
-    report("`/execute` of a model, beside a caller with `timeout=0.002` (means)", [ours], [base], 2)
+    report("`/execute` of a model, beside a caller with `timeout=0.002` (means)", [ours], [base])
 
 
 def main() -> None:

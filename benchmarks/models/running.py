@@ -2,7 +2,6 @@
 
 import os
 import statistics
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -21,7 +20,6 @@ from tests.models.catalog import MODELS, path_of, relative_error
 
 Entry = dict[str, Any]
 
-_LOOK_SECONDS, _MOST_LOOKS = 0.25, 40
 _REFERENCE = "onnxruntime"
 _TOLERANCE, _QUANTIZED_TOLERANCE = 1e-4, 0.25  # one rounding that falls the other way spreads through all later layers
 
@@ -62,7 +60,6 @@ def _opened(case: str, answers: dict[str, list[Entry]], method: Method) -> Itera
         if answers.keys() & {GRAPHKILN, HTTP}:
             warm_up(server := stack.enter_context(serving(folder)))
             environment["GRAPHKILN_URL"] = str(server.base_url)
-            _wait_until_idle()
         processes = {}
         for name in answers:
             process = ContestantProcess("benchmarks.models.contestants", name, folder, environment)
@@ -74,20 +71,6 @@ def _opened(case: str, answers: dict[str, list[Entry]], method: Method) -> Itera
             if answer["status"] == "ok":
                 processes[name] = process
         yield processes
-
-
-def _wait_until_idle() -> None:
-    """A new server's workers warm up in the background, which would slow whoever opens the model first."""
-
-    def busy_seconds() -> float:
-        user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
-        return (user + nice + system) / os.sysconf("SC_CLK_TCK")
-
-    for _ in range(_MOST_LOOKS):
-        before = busy_seconds()
-        time.sleep(_LOOK_SECONDS)
-        if busy_seconds() - before < _LOOK_SECONDS / 5:
-            return
 
 
 def _checked(folder: Path, name: str, tolerance: float) -> Entry:

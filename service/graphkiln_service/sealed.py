@@ -8,7 +8,6 @@ from graphkiln_service import libc
 from graphkiln_service.workers.process import Attachment
 
 _STEP = 1 << 20
-_SMALL = 128 << 10
 
 
 class Sealed(Attachment):
@@ -55,7 +54,7 @@ class GraphFile:
     """A graph as it arrives. A small one gets its shared memory only if no cache knows it."""
 
     def __init__(self) -> None:
-        self._small = b""
+        self._small = bytearray()
         self._large: Sealed | None = None
 
     @property
@@ -81,10 +80,11 @@ class GraphFile:
         return shared
 
     def _is_small_with(self, data: bytes | memoryview) -> bool:
-        return not self._large and len(self._small) + len(data) <= _SMALL
+        return not self._large and len(self._small) + len(data) <= _STEP
 
     def _shared(self) -> Sealed:
         if self._large is None:
             self._large = Sealed("graph")
-            self._large.append(self._small)
+            self._large.append(memoryview(self._small))
+            self._small = bytearray()
         return self._large
