@@ -6,7 +6,7 @@ import pytest
 
 from graphkiln_compiler.frontends.cubecl.rounds import Await, in_rounds
 from graphkiln_compiler.ir import interpreter
-from graphkiln_compiler.ir.index import ONE, index
+from graphkiln_compiler.ir.index import ONE
 from graphkiln_compiler.ir.rewrite import perfect_nest, with_body
 from graphkiln_compiler.ir.statements import Alloc, Fault
 from graphkiln_compiler.ir.types import I64, Buffer
@@ -16,9 +16,9 @@ from tests.support import kernels
 
 
 def after_waiting(kernel, wait):
-    """The same kernel in rounds, whose units start with a wait on counters that stay 0."""
+    """The same kernel in rounds, whose units start with a wait on a counter that stays 0."""
     (cubes,), counters = kernel.body, Buffer(I64)
-    per_cube = [*cubes.body[:-1], Alloc(counters, index(2))]
+    per_cube = [*cubes.body[:-1], Alloc(counters, ONE)]
     nest = [loop for loop in perfect_nest(cubes.body[-1]) if loop.space == "units"]
     body = in_rounds((wait, *nest[-1].body), counters, per_cube)
     for loop in reversed(nest):

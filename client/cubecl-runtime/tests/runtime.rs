@@ -237,3 +237,50 @@ fn a_phase_lasts_until_its_bytes_have_come() {
     late_copy::launch(&client(), CubeCount::new_single(), CubeDim::new_1d(4), array(&x, 4), array(&y, 4));
     assert_eq!(download(y).unwrap(), [5, 2, 3, 4]);
 }
+
+/// Unit 0 announces the second copy's bytes before unit 1 has seen that the first has come.
+#[cube(launch)]
+fn early_notice(x: &Array<u32>, y: &mut Array<u32>) {
+    let mut tile = SharedMemory::<u32>::new(1usize);
+    let (full, empty) = (Barrier::shared(1u32, UNIT_POS == 0), Barrier::shared(1u32, UNIT_POS == 0));
+    for turn in 0..2usize {
+        if UNIT_POS == 0 {
+            full.expect_tx(4u32);
+            empty.wait_parity((turn as u32 + 1) % 2);
+            full.memcpy_async_tx(&x.slice(turn, turn + 1), &mut tile.to_slice_mut());
+            full.arrive();
+        } else {
+            full.wait_parity(turn as u32);
+            y[turn] = tile[0];
+            empty.arrive();
+        }
+    }
+}
+
+#[test]
+fn a_phase_stays_over_when_the_next_expects_bytes() {
+    let (x, y) = (upload(&[7, 8]), upload(&[0; 2]));
+    early_notice::launch(&client(), CubeCount::new_single(), CubeDim::new_1d(2), array(&x, 2), array(&y, 2));
+    assert_eq!(download(y).unwrap(), [7, 8]);
+}
+
+/// Another unit waits in each turn, and has a plane operation to itself.
+#[cube(launch)]
+fn one_waits(y: &mut Array<u32>, turns: u32) {
+    let (barrier, mut total) = (Barrier::shared(1u32, UNIT_POS == 0), 0u32);
+    for turn in 0..turns {
+        total += plane_sum(1u32);
+        if UNIT_POS == turn {
+            barrier.arrive_and_wait();
+            total += 1000 * plane_sum(1u32);
+        }
+    }
+    y[UNIT_POS as usize] = total + plane_sum(1u32);
+}
+
+#[test]
+fn a_plane_joins_again_after_a_wait_that_split_it() {
+    let y = upload(&[0; 32]);
+    one_waits::launch(&client(), CubeCount::new_single(), CubeDim::new_1d(32), array(&y, 32), 2);
+    assert_eq!(download(y).unwrap(), [[1096; 2].as_slice(), &[96; 30]].concat());
+}

@@ -1,4 +1,4 @@
-"""A cube's `Barrier` objects, as counters in shared memory. A phase is over when it has had all its arrivals."""
+"""A cube's `Barrier` objects, as counters in shared memory. A phase is over when it has all its arrivals and bytes."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from graphkiln_compiler.frontends.cubecl import versions
 from graphkiln_compiler.frontends.cubecl.program import Instruction, Scope
 from graphkiln_compiler.frontends.cubecl.rounds import Await, in_rounds
 from graphkiln_compiler.frontends.cubecl.variables import Variable
-from graphkiln_compiler.ir.expressions import Load
+from graphkiln_compiler.ir.expressions import Load, op
 from graphkiln_compiler.ir.index import ONE, ZERO, Index, div, index, maximum, mod
 from graphkiln_compiler.ir.statements import Alloc, Atomic, Block
 from graphkiln_compiler.ir.types import BOOL, I64, U32, Buffer, Var
@@ -16,8 +16,8 @@ from graphkiln_compiler.ir.types import BOOL, I64, U32, Buffer, Var
 if TYPE_CHECKING:
     from graphkiln_compiler.frontends.cubecl.unit import Unit
 
-# A barrier's counters: all arrivals so far, the bytes that it still expects, and the arrivals in a phase.
-_ARRIVED, _BYTES, _PER_PHASE, _COUNTERS = range(4)
+# A barrier's counters: the phases that are over, all arrivals so far, the bytes still due, and the arrivals in a phase.
+_PHASES, _ARRIVED, _BYTES, _PER_PHASE, _COUNTERS = range(5)
 _COUNTING = ("InitManual", "Arrive", "ArriveTx", "ExpectTx", "MemCopyAsyncTx", "Wait", "WaitParity")
 
 
@@ -72,6 +72,7 @@ class Arrivals:
             case "MemCopyAsyncTx":
                 dtype, lanes, _ = operands[0].type
                 self._add(first + _BYTES, self._count(instruction, 1) * -(lanes * dtype.size))
+                self._settle(first)
             case "Wait":
                 self.b.add(Await(counter=first, goal=self.b.index(token)))
             case "ArriveAndWait":
@@ -89,7 +90,7 @@ class Arrivals:
         return self.b.index(self.u.scalar(instruction.operands[position], U32))
 
     def _start(self, first: Index, per_phase: Index) -> None:
-        for counter, value in ((_ARRIVED, ZERO), (_BYTES, ZERO), (_PER_PHASE, per_phase)):
+        for counter, value in ((_PHASES, ZERO), (_ARRIVED, ZERO), (_BYTES, ZERO), (_PER_PHASE, per_phase)):
             self.b.store(Load(self._counters, first + counter), value)
 
     def _add(self, counter: Index, amount: Index) -> Index:
@@ -97,17 +98,22 @@ class Arrivals:
         self.b.add(Atomic(before, self._counters, counter, "add", amount))
         return index(before)
 
-    def _phase(self, first: Index, arrivals: Index) -> tuple[Index, Index]:
-        """Adds the arrivals. Gives the number of the phase that they came in, and the size of a phase."""
-        size = maximum(self.b.index(Load(self._counters, first + _PER_PHASE)), ONE)
-        return div(self._add(first + _ARRIVED, arrivals), size), size
+    def _phases_in(self, first: Index, arrivals: Index) -> Index:
+        return div(arrivals, maximum(self.b.index(Load(self._counters, first + _PER_PHASE)), ONE))
+
+    def _settle(self, first: Index) -> None:
+        """A phase that is over stays so, whatever bytes the next one comes to expect."""
+        with self.b.when(op("eq", self._add(first + _BYTES, ZERO), ZERO)):
+            phases = self._phases_in(first, self._add(first + _ARRIVED, ZERO))
+            self.b.add(Atomic(Var(), self._counters, first + _PHASES, "max", phases))
 
     def _arrive(self, first: Index, arrivals: Index) -> Index:
-        """Gives the count at which the phase is over."""
-        phase, size = self._phase(first, arrivals)
-        return (phase + 1) * size
+        """Gives the count of phases that includes the one they came in."""
+        earlier = self._add(first + _ARRIVED, arrivals)
+        self._settle(first)
+        return self._phases_in(first, earlier) + 1
 
     def _parity_goal(self, first: Index, parity: Index) -> Index:
         """The parity names the present phase, or else the one before it, which is over."""
-        phase, size = self._phase(first, ZERO)
-        return (phase + mod(phase + parity + 1, 2)) * size
+        phase = self._add(first + _PHASES, ZERO)
+        return phase + mod(phase + parity + 1, 2)

@@ -3,6 +3,8 @@
 The units run in rounds. In a round each goes on to its next wait, notes that point, and passes over the rest of its
 code. Then all meet, and those whose wait is over take the next round: they pass over their code up to that point, and
 go on from there. If no wait is over, none ever will be, and that is a fault.
+
+A wait inside a branch or a loop can split a plane. If a plane operation may follow, its units join again at the end.
 """
 
 from dataclasses import dataclass
@@ -30,12 +32,12 @@ from graphkiln_compiler.ir.statements import (
 from graphkiln_compiler.ir.types import BOOL, I32, I64, Buffer, DType, Var
 
 _RUNNING, _ENDED = const(I32, 0), const(I32, -1)
-_SCOPES = {"cube": index(-1), "plane": index(-2)}  # what a unit watches, where that is no counter
+_SCOPES = {"cube": index(-1), "plane": index(-2), "join": index(-3)}  # what a unit watches, where that is no counter
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Await(Barrier):
-    """Waits until the counter at `counter` has reached `goal`, and the one after it is 0."""
+    """Waits until the counter at `counter` has reached `goal`."""
 
     counter: Index = ZERO
     goal: Index = ZERO
@@ -45,7 +47,7 @@ def in_rounds(body: Block, counters: Buffer, per_cube: list[Statement]) -> Block
     """A unit's code without any `Await`. What all units do alike at its start stays as it is."""
     starts = (at for at, s in enumerate(body) if any(isinstance(x, Await | Jump) for x in walk((s,))))
     start = next(starts, len(body))
-    if not any(isinstance(s, Await) for s in walk(body[start:])):
+    if not _holds(body[start:], Await):
         return body
     notices = Buffer(I64)
     per_cube.append(Alloc(notices, index(3)))
@@ -56,6 +58,10 @@ def _without_leaves(block: Block) -> Block:
     """A unit that has ended still meets the others after each round."""
     kept = (s for s in block if not (isinstance(s, Barrier) and s.kind == "leave"))
     return tuple(map_blocks(s, _without_leaves) for s in kept)
+
+
+def _holds(block: Block, kind: type[Statement]) -> bool:
+    return any(isinstance(s, kind) for s in walk(block))
 
 
 def _waits(s: Statement) -> bool:
@@ -70,7 +76,8 @@ class _Rounds:
         self._away, self._woken, self._alive = (Load(notices, index(at)) for at in range(3))
         self._point, self._watched, self._goal = (self._cell(dtype) for dtype in (I32, I64, I64))
         self._running = op("eq", self._point, _RUNNING)
-        self._points = (const(I32, number) for number in count(1))
+        self._points = (const(I32, number) for number in count(1))  # an earlier one has a higher number
+        self._plane_follows = False
         self._kept: dict[Var, Load] = {}  # values that outlast a wait
         self._bound: set[Var] = set()  # by the code that runs in rounds
         self._used_later: set[Buffer] = set()
@@ -97,15 +104,17 @@ class _Rounds:
         with b.when(op("and", alive, op("ne", watched, _SCOPES["cube"]))):
             b.store(self._away, number)
         b.add(Barrier())
-        in_plane = Var(BOOL)
+        in_plane, hindmost = Var(BOOL), Var(I32)
+        b.add(Plane(hindmost, "reduce", b.let(self._point), "max"))
         b.add(Plane(in_plane, "reduce", op("or", op("not", alive), op("eq", watched, _SCOPES["plane"])), "and"))
         b.store(ready, FALSE)
         with b.when(alive):
             b.store(self._alive, number)
             b.store(ready, select(op("eq", watched, _SCOPES["plane"]), in_plane, op("ne", self._away, number)))
+            with b.when(op("eq", watched, _SCOPES["join"])):
+                b.store(ready, op("eq", self._point, hindmost))
             with b.when(op("le", ZERO, watched)):
-                reached = op("le", self._goal, Load(self.counters, watched))
-                b.store(ready, op("and", reached, op("eq", Load(self.counters, watched + 1), ZERO)))
+                b.store(ready, op("le", self._goal, Load(self.counters, watched)))
         with b.when(ready):
             b.store(self._woken, number)
         b.add(Barrier())
@@ -117,18 +126,24 @@ class _Rounds:
         parts: list[Block] = []
         for waits, statements in groupby(reversed(block), _waits):
             if waits:
-                parts += map(self._open, statements)
+                parts += map(self._waiting, statements)
             else:
-                parts.append(self._while_running(tuple(statements)[::-1]))
+                parts.append(self._while_running(run := tuple(statements)[::-1]))
+                self._plane_follows |= _holds(run, Plane)
         return tuple(s for part in reversed(parts) for s in part)
 
-    def _open(self, s: Statement) -> Block:
+    def _waiting(self, s: Statement) -> Block:
         if isinstance(s, Barrier):
             return self._wait(s)
+        join = self._pause(_SCOPES["join"]) if self._plane_follows and _holds((s,), Await) else ()
+        return self._open(s) + join
+
+    def _open(self, s: Statement) -> Block:
         if isinstance(s, If):
             sides, taken = [self._resumable(side) for side in blocks(s)], self._cell(BOOL)
             return (*self._while_running((_store(taken, s.condition),)), If(taken, *sides))
         assert isinstance(s, For | While)
+        self._plane_follows |= _holds(s.body, Plane)  # in the next turn
         body = (*self._resumable(s.body), If(op("not", self._running), (Jump("break"),)))
         if isinstance(s, While):
             return (While(body),)
@@ -138,12 +153,15 @@ class _Rounds:
         return (*self._while_running((_store(turn, ZERO), _store(limit, s.count))), While(head + body))
 
     def _wait(self, s: Barrier) -> Block:
-        watched, goal = (s.counter, s.goal) if isinstance(s, Await) else (_SCOPES[s.scope], ZERO)
+        pause = self._pause(s.counter, s.goal) if isinstance(s, Await) else self._pause(_SCOPES[s.scope])
+        # The wait brings the units into one round, and the barrier itself then finds any that are missing.
+        return (*pause, If(self._running, (s,))) if s.kind == "whole" else pause
+
+    def _pause(self, watched: Index, goal: Index = ZERO) -> Block:
         note = self._while_running((_store(self._watched, watched), _store(self._goal, goal)))
         here = next(self._points)
         point = select(self._running, here, select(op("eq", self._point, here), _RUNNING, self._point))
-        # The wait brings the units into one round, and the barrier itself then finds any that are missing.
-        return (*note, _store(self._point, point), *[If(self._running, (s,))] * (s.kind == "whole"))
+        return *note, _store(self._point, point)
 
     def _while_running(self, run: Block) -> Block:
         """For code that holds no wait."""
