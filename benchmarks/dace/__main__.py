@@ -36,7 +36,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.dace", description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SIZES), help="the programs to measure (default: all)")
     parser.add_argument("--seconds", type=float, default=0.3, help="for each measurement (default: 0.3)")
-    parser.add_argument("--dace", metavar="PYTHON", help="of an environment with another DaCe, such as 1.0 on NumPy 1")
+    parser.add_argument("--dace", metavar="PYTHON", help="of an environment with another DaCe, such as 1.0.2")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         environment = fair_environment(Path(scratch)) | {"DACE_default_build_folder": f"{scratch}/build"}

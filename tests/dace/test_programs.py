@@ -50,9 +50,9 @@ def test_every_program_has_a_graph():
 
 
 @pytest.mark.skipif(CHOSEN is not CASES, reason="set GRAPHKILN_ALL_CASES")
-@pytest.mark.parametrize("size", [1, 32, 75])
-def test_systems_of_one_panel_and_of_several(size):
-    check("systems", 2, SIZES | {"N": size})
+@pytest.mark.parametrize(("size", "columns"), [(1, 1), (32, 64), (75, 150)])
+def test_systems_of_one_panel_and_of_several(size, columns):
+    check("systems", 2, SIZES | {"N": size, "M": columns})
 
 
 @pytest.mark.parametrize("version", [1, 2])

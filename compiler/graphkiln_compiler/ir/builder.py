@@ -78,9 +78,9 @@ class Builder:
         self.add(For(var, index(count), tuple(body), label, Schedule(note=note), space))
 
     @contextmanager
-    def loops(self, shape: Sequence[IndexLike], label: str = "") -> Iterator[tuple[Index, ...]]:
+    def loops(self, shape: Sequence[IndexLike], label: str = "", space: str = "") -> Iterator[tuple[Index, ...]]:
         with ExitStack() as stack:
-            yield tuple(stack.enter_context(self.loop(count, label)) for count in shape)
+            yield tuple(stack.enter_context(self.loop(count, label, space=space)) for count in shape)
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:

@@ -9,10 +9,11 @@ from graphkiln_compiler.frontends.dace.functions import called
 from graphkiln_compiler.frontends.dace.numbers import Value
 from graphkiln_compiler.frontends.dace.products import multiplied
 from graphkiln_compiler.frontends.dace.types import Type
-from graphkiln_compiler.ir.index import ONE, ZERO, Index, index
+from graphkiln_compiler.ir.index import ONE, ZERO, Index, div, index, minimum
 from graphkiln_compiler.ir.statements import Check, Fault, Jump, While
 
 _PANEL = 32
+_STRIP = 64  # columns
 
 
 @contextmanager
@@ -26,6 +27,13 @@ def _panels(m: Arithmetic, n: Index) -> Iterator[tuple[Index, Index]]:
         yield top, m.integer(m.op("min", n - top, index(_PANEL)))
         m.b.store(cell, top + _PANEL)
     m.b.add(While(tuple(turn)))
+
+
+@contextmanager
+def _strips(m: Arithmetic, x: Array) -> Iterator[Array]:
+    """Work between a panel's rows takes a few columns at a time, which stay in cache, and which threads can share."""
+    with m.b.loop(div(x.shape[1] + _STRIP - 1, _STRIP), "Substitute", space="apart") as at:
+        yield x.cut(1, at * _STRIP, minimum(x.shape[1] - at * _STRIP, _STRIP))
 
 
 def _require(m: Arithmetic, condition: Value) -> None:
@@ -43,8 +51,8 @@ def _subtract_product(m: Arithmetic, out: Array, a: Array, b: Array) -> None:
 
 
 def _change(m: Arithmetic, out: Array, value: Callable[[Shape], Value]) -> None:
-    with m.b.loop(out.shape[0], "Update", space="apart") as i, m.b.loop(out.shape[1], "Update", space="apart") as j:
-        out.store(m, (i, j), value((i, j)))
+    with m.b.loops(out.shape, "Update", space="apart") as at:
+        out.store(m, at, value(at))
 
 
 def _subtract_row(m: Arithmetic, x: Array, row: Index, other: Index, factor: Value) -> None:
@@ -92,8 +100,8 @@ def solve(m: Arithmetic, a: Array, count: Index, right: Callable[[Shape], Value]
             _eliminate(m, both, top + k, _block(both, top + k, n - top - k, top + k, rows - k))
         end = top + rows
         beside = _block(both, top, rows, end, n + count - end)
-        with m.b.loop(rows) as i, m.b.loop(i) as k:
-            _subtract_row(m, beside, i, k, both.load(m, (top + i, top + k)))
+        with _strips(m, beside) as strip, m.b.loop(rows) as i, m.b.loop(i) as k:
+            _subtract_row(m, strip, i, k, both.load(m, (top + i, top + k)))
         _subtract_product(
             m, _block(both, end, n - end, end, beside.shape[1]), _block(both, end, n - end, top, rows), beside
         )
@@ -101,11 +109,11 @@ def solve(m: Arithmetic, a: Array, count: Index, right: Callable[[Shape], Value]
         top = n - done - rows
         part = x.cut(0, top, rows)
         _subtract_product(m, part, _block(both, top, rows, n - done, done), x.cut(0, n - done, done))
-        with m.b.loop(rows) as turn:
+        with _strips(m, part) as strip, m.b.loop(rows) as turn:
             i = rows - 1 - turn
             with m.b.loop(turn) as k:
-                _subtract_row(m, part, i, i + 1 + k, both.load(m, (top + i, top + i + 1 + k)))
-            _divide_row(m, part, i, both.load(m, (top + i, top + i)))
+                _subtract_row(m, strip, i, i + 1 + k, both.load(m, (top + i, top + i + 1 + k)))
+            _divide_row(m, strip, i, both.load(m, (top + i, top + i)))
     return x
 
 

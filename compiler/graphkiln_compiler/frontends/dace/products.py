@@ -1,13 +1,12 @@
-"""Matrix products of any element type. A complex one is four real ones."""
+"""Matrix products of any element type. A complex one is two real ones, each twice as deep."""
 
 from itertools import zip_longest
 
 from graphkiln_compiler.frontends.dace.arithmetic import Arithmetic
-from graphkiln_compiler.frontends.dace.arrays import Array, Shape, allocate, copied, fill
-from graphkiln_compiler.frontends.dace.numbers import Value
+from graphkiln_compiler.frontends.dace.arrays import Array, Shape, allocate, fill
 from graphkiln_compiler.frontends.dace.types import TYPES, Type
 from graphkiln_compiler.frontends.sdfg.problems import Invalid
-from graphkiln_compiler.ir.index import ONE, Index, maximum, product
+from graphkiln_compiler.ir.index import ONE, ZERO, Index, maximum, product
 from graphkiln_compiler.ir.statements import Check, Fault
 from graphkiln_compiler.ir.types import BOOL
 from graphkiln_compiler.tensor import core
@@ -45,14 +44,19 @@ def multiplied(m: Arithmetic, a: Array, b: Array, kind: Type, into: Array | None
 
 
 def _complex_product(m: Arithmetic, out: Array, a: Array, b: Array) -> None:
-    a, b = (x if len(x.buffers) == 2 and x.type == out.type else copied(m, x, out.type) for x in (a, b))
-    by_real, by_imag = (allocate(m.b, out.type, out.shape) for _ in range(2))
-    for result, factor in zip((by_real, by_imag), b.parts, strict=True):
-        for part, operand in zip(result.parts, a.parts, strict=True):
-            core.matmul(m.b, part, operand, factor)
-
-    def combined(at: Shape) -> Value:
-        (rr, ir), (ri, ii) = ([m.let(place) for place in x.places(at)] for x in (by_real, by_imag))
-        return m.complex(m.sub(rr, ii), m.add(ir, ri))
-
-    fill(m, out, combined, "MatMul")
+    """`[a.real, a.imag]` side by side, times two thirds of a stack of `b.imag`, `b.real` and `-b.imag`."""
+    depth, real = a.shape[-1], TYPES[out.type.parts[0].name]
+    left = allocate(m.b, real, (*a.shape[:-1], depth * 2))
+    right = allocate(m.b, real, (*b.shape[:-2], depth * 3, b.shape[-1]))
+    with m.b.loops(a.shape, "MatMul", space="apart") as at:
+        for half, part in enumerate(m.parts(a.load(m, at), out.type)):
+            left.cut(len(at) - 1, depth * half, depth).store(m, at, part)
+    with m.b.loops(b.shape, "MatMul", space="apart") as at:
+        x, y = m.parts(b.load(m, at), out.type)
+        for third, part in enumerate((y, x, m.op("neg", y))):
+            right.cut(len(at) - 2, depth * third, depth).store(m, at, part)
+    found = out if len(out.buffers) == 2 else allocate(m.b, out.type, out.shape)
+    for result, top in zip(found.parts, (depth, ZERO), strict=True):
+        core.matmul(m.b, result, left.parts[0], right.cut(len(b.shape) - 2, top, depth * 2).parts[0])
+    if found is not out:
+        fill(m, out, lambda at: found.load(m, at), "MatMul")
