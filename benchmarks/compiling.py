@@ -2,14 +2,16 @@
 
 import json
 import os
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import httpx
+
+from benchmarks.processes import serving
 
 Nodes = list[dict[str, Any]]
 
@@ -93,13 +95,13 @@ SCALING: dict[str, tuple[tuple[int, ...], Callable[[int], Nodes]]] = {
 }
 
 
-def scaling_row(client: httpx.Client, what: str, size: int) -> dict[str, Any]:
-    """The median of three compiles, or one if it is slow. A graph's name is part of its id, so each is cold."""
-    row, nodes = {"what": what, "size": size}, SCALING[what][1](size)
-    try:
-        runs = [compile_cold(client, _trace("scaling0", nodes))]
-        if runs[0].seconds < 2:
-            runs += [compile_cold(client, _trace(f"scaling{i}", nodes)) for i in (1, 2)]
-    except CompileFailed as error:
-        return row | {"detail": str(error)}
-    return row | {"seconds": statistics.median(run.seconds for run in runs), "object_bytes": len(runs[0].object)}
+def scaling_row(scratch: Path, what: str, size: int) -> dict[str, Any]:
+    """On a server of its own, since a worker keeps the regions that it has compiled, and these graphs share some."""
+    row = {"what": what, "size": size}
+    with TemporaryDirectory(dir=scratch) as folder, serving(Path(folder)) as client:
+        warm_up(client)
+        try:
+            compiled = compile_cold(client, _trace("scaling", SCALING[what][1](size)))
+        except CompileFailed as error:
+            return row | {"detail": str(error)}
+    return row | {"seconds": compiled.seconds, "object_bytes": len(compiled.object)}

@@ -57,7 +57,7 @@ def run(results: Results, cases: Sequence[Case], names: Sequence[str], seconds: 
             results.scaling = []
             for what, size in sizes:
                 progress.update(task, description=f"{size:,} {what}"[:40].ljust(40), refresh=True)
-                results.scaling.append(compiling.scaling_row(client, what, size))
+                results.scaling.append(compiling.scaling_row(scratch, what, size))
                 progress.advance(task)
     results.runs += 1
 
