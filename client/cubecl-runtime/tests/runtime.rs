@@ -284,3 +284,37 @@ fn a_plane_joins_again_after_a_wait_that_split_it() {
     one_waits::launch(&client(), CubeCount::new_single(), CubeDim::new_1d(32), array(&y, 32), 2);
     assert_eq!(download(y).unwrap(), [[1096; 2].as_slice(), &[96; 30]].concat());
 }
+
+/// The units of one plane take turns, and then unit 2 waits for one that is ahead of it.
+#[cube(launch)]
+fn within_a_plane(y: &mut Array<u32>, turns: u32) {
+    let (full, empty) = (Barrier::shared(1u32, UNIT_POS == 0), Barrier::shared(31u32, UNIT_POS == 0));
+    let last = Barrier::shared(1u32, UNIT_POS == 0);
+    if UNIT_POS == 0 {
+        for turn in 0..turns {
+            if turn > 0 {
+                empty.wait_parity((turn + 1) % 2);
+            }
+            full.arrive();
+        }
+    } else {
+        for turn in 0..turns {
+            full.wait_parity(turn % 2);
+            empty.arrive();
+        }
+    }
+    if UNIT_POS == 2 {
+        last.wait_parity(0u32);
+    }
+    if UNIT_POS == 3 {
+        last.arrive();
+    }
+    y[UNIT_POS as usize] = plane_sum(1u32);
+}
+
+#[test]
+fn units_of_a_plane_may_wait_for_each_other() {
+    let y = upload(&[0; 32]);
+    within_a_plane::launch(&client(), CubeCount::new_single(), CubeDim::new_1d(32), array(&y, 32), 3);
+    assert_eq!(download(y).unwrap(), [32; 32]);
+}

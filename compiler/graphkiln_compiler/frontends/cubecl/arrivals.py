@@ -69,6 +69,7 @@ class Arrivals:
                 self.b.store(token, self._arrive(first, self._count(instruction, 0)))
             case "ExpectTx":
                 self._add(first + _BYTES, self._count(instruction, 0))
+                self._settle(first)
             case "MemCopyAsyncTx":
                 dtype, lanes, _ = operands[0].type
                 self._add(first + _BYTES, self._count(instruction, 1) * -(lanes * dtype.size))

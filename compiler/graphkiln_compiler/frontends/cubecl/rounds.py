@@ -4,10 +4,11 @@ The units run in rounds. In a round each goes on to its next wait, notes that po
 code. Then all meet, and those whose wait is over take the next round: they pass over their code up to that point, and
 go on from there. If no wait is over, none ever will be, and that is a fault.
 
-A wait inside a branch or a loop can split a plane. If a plane operation may follow, its units join again at the end.
+A wait can split a plane, so ahead of the next plane operation its units wait for those that are further back.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, groupby
 
 from graphkiln_compiler.ir.builder import Builder
@@ -47,11 +48,11 @@ def in_rounds(body: Block, counters: Buffer, per_cube: list[Statement]) -> Block
     """A unit's code without any `Await`. What all units do alike at its start stays as it is."""
     starts = (at for at, s in enumerate(body) if any(isinstance(x, Await | Jump) for x in walk((s,))))
     start = next(starts, len(body))
-    if not _holds(body[start:], Await):
+    if not _awaits(body[start:]):
         return body
     notices = Buffer(I64)
     per_cube.append(Alloc(notices, index(3)))
-    return body[:start] + _Rounds(counters, notices).around(_without_leaves(body[start:]))
+    return body[:start] + _Rounds(counters, notices).around(_with_joins(_without_leaves(body[start:])))
 
 
 def _without_leaves(block: Block) -> Block:
@@ -60,8 +61,27 @@ def _without_leaves(block: Block) -> Block:
     return tuple(map_blocks(s, _without_leaves) for s in kept)
 
 
-def _holds(block: Block, kind: type[Statement]) -> bool:
-    return any(isinstance(s, kind) for s in walk(block))
+def _with_joins(block: Block, repeats: bool = False) -> Block:
+    """A join comes as late as it can, since the units that are ahead may have yet to end the others' wait."""
+    found: list[Statement] = []
+    is_split = False
+    for s in block:
+        if is_split and _needs_plane((s,)):
+            found.append(Await(counter=_SCOPES["join"]))
+            is_split = False
+        found.append(map_blocks(s, partial(_with_joins, repeats=isinstance(s, For | While))))
+        is_split |= _awaits((s,))
+    if is_split and repeats and _needs_plane(block):
+        found.append(Await(counter=_SCOPES["join"]))
+    return tuple(found)
+
+
+def _needs_plane(block: Block) -> bool:
+    return any(isinstance(s, Plane) or (isinstance(s, Barrier) and s.scope == "plane") for s in walk(block))
+
+
+def _awaits(block: Block) -> bool:
+    return any(isinstance(s, Await) for s in walk(block))
 
 
 def _waits(s: Statement) -> bool:
@@ -77,7 +97,6 @@ class _Rounds:
         self._point, self._watched, self._goal = (self._cell(dtype) for dtype in (I32, I64, I64))
         self._running = op("eq", self._point, _RUNNING)
         self._points = (const(I32, number) for number in count(1))  # an earlier one has a higher number
-        self._plane_follows = False
         self._kept: dict[Var, Load] = {}  # values that outlast a wait
         self._bound: set[Var] = set()  # by the code that runs in rounds
         self._used_later: set[Buffer] = set()
@@ -126,24 +145,18 @@ class _Rounds:
         parts: list[Block] = []
         for waits, statements in groupby(reversed(block), _waits):
             if waits:
-                parts += map(self._waiting, statements)
+                parts += map(self._open, statements)
             else:
-                parts.append(self._while_running(run := tuple(statements)[::-1]))
-                self._plane_follows |= _holds(run, Plane)
+                parts.append(self._while_running(tuple(statements)[::-1]))
         return tuple(s for part in reversed(parts) for s in part)
 
-    def _waiting(self, s: Statement) -> Block:
+    def _open(self, s: Statement) -> Block:
         if isinstance(s, Barrier):
             return self._wait(s)
-        join = self._pause(_SCOPES["join"]) if self._plane_follows and _holds((s,), Await) else ()
-        return self._open(s) + join
-
-    def _open(self, s: Statement) -> Block:
         if isinstance(s, If):
             sides, taken = [self._resumable(side) for side in blocks(s)], self._cell(BOOL)
             return (*self._while_running((_store(taken, s.condition),)), If(taken, *sides))
         assert isinstance(s, For | While)
-        self._plane_follows |= _holds(s.body, Plane)  # in the next turn
         body = (*self._resumable(s.body), If(op("not", self._running), (Jump("break"),)))
         if isinstance(s, While):
             return (While(body),)
@@ -153,15 +166,12 @@ class _Rounds:
         return (*self._while_running((_store(turn, ZERO), _store(limit, s.count))), While(head + body))
 
     def _wait(self, s: Barrier) -> Block:
-        pause = self._pause(s.counter, s.goal) if isinstance(s, Await) else self._pause(_SCOPES[s.scope])
-        # The wait brings the units into one round, and the barrier itself then finds any that are missing.
-        return (*pause, If(self._running, (s,))) if s.kind == "whole" else pause
-
-    def _pause(self, watched: Index, goal: Index = ZERO) -> Block:
+        watched, goal = (s.counter, s.goal) if isinstance(s, Await) else (_SCOPES[s.scope], ZERO)
         note = self._while_running((_store(self._watched, watched), _store(self._goal, goal)))
         here = next(self._points)
         point = select(self._running, here, select(op("eq", self._point, here), _RUNNING, self._point))
-        return *note, _store(self._point, point)
+        # The wait brings the units into one round, and the barrier itself then finds any that are missing.
+        return (*note, _store(self._point, point), *[If(self._running, (s,))] * (s.kind == "whole"))
 
     def _while_running(self, run: Block) -> Block:
         """For code that holds no wait."""
