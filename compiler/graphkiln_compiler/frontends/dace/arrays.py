@@ -102,8 +102,8 @@ def allocate(b: Builder, kind: Type, shape: Sequence[Index], strides: Shape | No
     return Array(kind, tuple(b.alloc(part, span(tuple(shape), strides)) for part in kind.parts), tuple(shape), strides)
 
 
-def fill(m: Numbers, out: Array, value: Callable[[Shape], Value], label: str = "Copy") -> Array:
-    with m.b.loops(out.shape, label) as at:
+def fill(m: Numbers, out: Array, value: Callable[[Shape], Value], label: str = "Copy", space: str = "") -> Array:
+    with m.b.loops(out.shape, label, space) as at:
         out.store(m, at, value(at))
     return out
 

@@ -47,12 +47,7 @@ def _block(x: Array, top: Index, rows: Index, left: Index, columns: Index) -> Ar
 
 def _subtract_product(m: Arithmetic, out: Array, a: Array, b: Array) -> None:
     found = multiplied(m, a, b, out.type)
-    _change(m, out, lambda at: m.sub(out.load(m, at), found.load(m, at)))
-
-
-def _change(m: Arithmetic, out: Array, value: Callable[[Shape], Value]) -> None:
-    with m.b.loops(out.shape, "Update", space="apart") as at:
-        out.store(m, at, value(at))
+    fill(m, out, lambda at: m.sub(out.load(m, at), found.load(m, at)), "Update", space="apart")
 
 
 def _subtract_row(m: Arithmetic, x: Array, row: Index, other: Index, factor: Value) -> None:
@@ -84,7 +79,7 @@ def cholesky(m: Arithmetic, a: Array, kind: Type) -> Array:
             _require(m, m.op("not", m.compare("le", square, 0)))
             _divide_row(m, panel, i, m.function("sqrt", square))
         done = _block(u, top, rows, top, width)
-        _change(m, done, lambda at: m.select(m.compare("le", *at), panel.load(m, at), 0))
+        fill(m, done, lambda at: m.select(m.compare("le", *at), panel.load(m, at), 0), "Update", space="apart")
     return u
 
 
